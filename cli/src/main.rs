@@ -1,0 +1,3 @@
+//! The telewarp command.
+
+fn main() {}

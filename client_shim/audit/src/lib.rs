@@ -1,0 +1,1 @@
+//! Makes the dynamic loader pick Telewarp's libraries over NVIDIA's.

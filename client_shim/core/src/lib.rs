@@ -1,0 +1,1 @@
+//! CUDA's driver, in safe Rust, over remote devices.

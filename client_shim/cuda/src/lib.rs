@@ -1,0 +1,1 @@
+//! libcuda.so.1: the C interface of the shim.

@@ -1,0 +1,104 @@
+#!/usr/bin/env bash
+# Brings the tools that Telewarp needs, at pinned versions, with or without root.
+#
+#   setup.sh build    what `cargo build` and the example need
+#   setup.sh test     that, and what the tests need
+#
+# Everything goes into one folder per user, which checkouts share and reach as `.tools`.
+set -euo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+checkout=$(cd "$here/../.." && pwd)
+tools=${TELEWARP_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/telewarp/tools}
+
+fail() {
+  echo "setup: $*" >&2
+  exit 1
+}
+
+# step NAME COMMAND...: runs COMMAND to make $tools/NAME, unless that same command already did.
+step() {
+  local name=$1 stamp=$tools/.$1.done
+  shift
+  [[ -e $tools/$name && -f $stamp && $(<"$stamp") == "$*" ]] && return
+  echo "setup: installing $name" >&2
+  rm -rf "${tools:?}/$name" "$stamp"
+  "$1" "$tools/$name" "${@:2}"
+  echo "$*" >"$stamp"
+}
+
+from_pypi() {
+  python3 -m venv "$1" || fail "python3 cannot make a virtual environment; install python3-venv"
+  "$1/bin/pip" install --quiet --requirement "$here/requirements.txt"
+}
+
+from_conda() {
+  "$tools/python/bin/python" "$here/conda_install.py" "$@"
+}
+
+# The wheels lack the unversioned name that `nvcc -cudart shared` links with.
+cuda_from_wheels() {
+  local cuda=("$tools"/python/lib/python3*/site-packages/nvidia/cu13)
+  ln -sfn libcudart.so.13 "${cuda[0]}/lib/libcudart.so"
+  ln -s "${cuda[0]}" "$1"
+}
+
+# An installed ROCm's headers, or else the copy in Triton's wheel.
+hip_headers() {
+  local rocm=${ROCM_PATH:-/opt/rocm}
+  mkdir "$1"
+  if [[ -f $rocm/include/hip/hip_runtime_api.h ]]; then
+    ln -s "$rocm/include" "$1/include"
+  else
+    "$tools/python/bin/pip" install --quiet --no-deps --no-compile --target "$1/wheel" "$2"
+    mv "$1/wheel/triton/backends/amd/include" "$1/include"
+    rm -r "$1/wheel"
+  fi
+}
+
+link_system_llvm() {
+  local prefix
+  for prefix in /usr/lib/llvm-{22,21,20,19} "${ROCM_PATH:-/opt/rocm}/llvm"; do
+    if [[ -x $prefix/bin/clang && -x $prefix/bin/ld.lld && -x $prefix/bin/llvm-objdump ]]; then
+      ln -s "$prefix" "$1"
+      return
+    fi
+  done
+  return 1
+}
+
+# The machine's LLVM if it will do; else Debian's, which every user can run; else conda-forge's.
+llvm() {
+  link_system_llvm "$1" && return
+  if [[ $EUID == 0 ]] && command -v apt-get >/dev/null; then
+    apt-get update -qq &&
+      DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends \
+        {clang,lld,llvm}-"${2%%.*}" >/dev/null &&
+      link_system_llvm "$1" && return
+  fi
+  from_conda "$1" {clang,lld,llvm-tools}="$2"
+}
+
+[[ $# == 1 && $1 =~ ^(build|test)$ ]] || fail "usage: setup.sh build|test"
+for program in cargo cc c++ python3 flock; do
+  command -v "$program" >/dev/null || fail "$program is missing; the README lists what to install"
+done
+
+mkdir -p "$tools"
+exec {lock}>"$tools/.lock"
+flock "$lock"
+ln -sfn "$tools" "$checkout/.tools"
+
+requirements=$(cksum <"$here/requirements.txt")
+step python from_pypi "$requirements"
+step cuda13 cuda_from_wheels "$requirements"
+step hip hip_headers triton==3.9.0
+step llvm llvm 22.1.2
+# hip-sys runs an old bindgen, which misreads structures through libclang 22.
+step libclang from_conda libclang=19.1.7 clang-19=19.1.7
+step protobuf from_conda libprotobuf=7.35.1
+
+if [[ $1 == test ]]; then
+  step cuda12 from_conda cuda-nvcc-impl=12.9.86
+  step rocm6 from_conda hip-runtime-amd=6.3.3
+fi

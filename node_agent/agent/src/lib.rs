@@ -1,0 +1,1 @@
+//! The agent that offers one server's GPUs to a pool.

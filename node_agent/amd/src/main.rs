@@ -1,0 +1,3 @@
+//! The worker for AMD GPUs, on HIP.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Runs one client's commands on a vendor's back end.

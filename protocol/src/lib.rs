@@ -1,0 +1,1 @@
+//! What Telewarp's parts say to each other, and how.

@@ -1,0 +1,1 @@
+//! Places sessions on a pool's nodes.

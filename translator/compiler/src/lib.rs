@@ -1,0 +1,1 @@
+//! Translates PTX kernels to AMD code objects.

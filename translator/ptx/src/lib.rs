@@ -1,0 +1,1 @@
+//! Reads fatbins and PTX.
