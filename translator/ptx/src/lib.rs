@@ -1,1 +1,3 @@
 //! Reads fatbins and PTX.
+
+pub mod syntax;
