@@ -1,1 +1,23 @@
 //! What Telewarp's parts say to each other, and how.
+//!
+//! Every exchange is a sequence of [frames](frame) over [QUIC](quic) with TLS 1.3. There are two
+//! conversations: [`control`] calls, one to a stream, open a session and start workers; then
+//! each client process pipelines [commands](command) to its worker through a [`link::Link`].
+//!
+//! A released message never changes. To say more, add a message under a new opcode and raise
+//! [`quic::NEWEST_VERSION`]; `tests/golden.rs` holds the bytes of each.
+
+pub mod command;
+pub mod control;
+pub mod credentials;
+pub mod device;
+pub mod failure;
+pub mod frame;
+pub mod handle;
+pub mod link;
+pub mod quic;
+pub mod rpc;
+pub mod session;
+pub mod stats;
+
+pub use failure::{Failure, FailureKind};

@@ -1,0 +1,347 @@
+//! What a client process asks of its worker.
+//!
+//! Commands are numbered from 1 and travel in order on one stream. Those with a `stream` field
+//! take effect in that stream's order; the others at once. Only the commands that the table at
+//! the end gives a reply are answered, by that reply or by a [`Failure`](crate::Failure) under
+//! their number. When any other command fails, the worker sends a `Failure` with no number and
+//! ends: the client checks arguments itself, so such a failure is CUDA's sticky error.
+//!
+//! Bulk data travels beside the commands, on a one-way QUIC stream that opens with the number
+//! of its command as eight little-endian bytes.
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::credentials::Secret;
+use crate::frame::Done;
+use crate::handle::{Address, ContextId, EventId, KernelId, ModuleId, Number, StreamId};
+
+/// The most data that a [`Write`], a [`Read`] or a [`ModuleText`] carries.
+pub const MAX_INLINE_BYTES: usize = 256 << 10;
+
+/// Memory is mapped in multiples of this, at addresses that are multiples of it.
+pub const MAPPING_GRANULE: u64 = 2 << 20;
+
+/// The largest PTX text of one module.
+pub const MAX_MODULE_BYTES: usize = 512 << 20;
+
+/// Opens a link: proves who the client is, and reserves the range that it maps memory in.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Hello {
+    pub secret: Secret,
+    pub addresses: Address,
+    pub bytes: u64,
+}
+
+/// Creates a context, and with it its legacy default stream.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct CreateContext {
+    pub context: ContextId,
+    /// An index into the link's devices.
+    pub device: u32,
+    pub legacy_stream: StreamId,
+}
+
+/// Destroys a context with its streams, events, modules and kernels, once their work is done.
+/// Memory belongs to the device, and stays mapped.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct DestroyContext {
+    pub context: ContextId,
+}
+
+/// Is answered when all earlier work in the context is done.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct SynchronizeContext {
+    pub context: ContextId,
+}
+
+/// Makes all later work, on every stream of the link, wait for all earlier work. It is what lets
+/// a client reuse freed memory without waiting, and costs little when there is one busy stream.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Fence;
+
+/// Sets the stack that each thread of a kernel with recursion or indirect calls gets.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct SetStackSize {
+    pub context: ContextId,
+    pub bytes: u64,
+}
+
+/// Backs a free part of the link's range with a device's memory, which every device of the link
+/// can then reach. Copies and fills may span neighbouring mappings.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct MapMemory {
+    pub device: u32,
+    pub address: Address,
+    pub bytes: u64,
+}
+
+/// Gives back the whole mapping at `address`, once all earlier work on the link is done. The
+/// addresses are free for another mapping when this is answered.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct UnmapMemory {
+    pub address: Address,
+}
+
+/// Asks how much of a device's memory the session can still map.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct QueryMemory {
+    pub device: u32,
+}
+
+/// Answers [`QueryMemory`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct FreeMemory {
+    pub bytes: u64,
+}
+
+/// Copies a little data to the device.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Write {
+    pub stream: StreamId,
+    pub address: Address,
+    pub data: Vec<u8>,
+}
+
+/// Copies a little data from the device.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    pub stream: StreamId,
+    pub address: Address,
+    pub bytes: u32,
+}
+
+/// Answers [`Read`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Data {
+    pub data: Vec<u8>,
+}
+
+/// Copies bulk data to the device. The stream waits until the client has sent it.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Upload {
+    pub stream: StreamId,
+    pub address: Address,
+    pub bytes: u64,
+}
+
+/// Copies bulk data from the device.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Download {
+    pub stream: StreamId,
+    pub address: Address,
+    pub bytes: u64,
+}
+
+/// Copies rows of `row_bytes` within the link's memory. A plain copy is one row.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct CopyMemory {
+    pub stream: StreamId,
+    pub to: Address,
+    pub to_pitch: u64,
+    pub from: Address,
+    pub from_pitch: u64,
+    pub row_bytes: u64,
+    pub rows: u64,
+}
+
+/// Sets rows of `row_elements` elements to the low `element_bytes` (1, 2 or 4) of `value`.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Fill {
+    pub stream: StreamId,
+    pub address: Address,
+    pub value: u32,
+    pub element_bytes: u8,
+    pub row_elements: u64,
+    pub pitch: u64,
+    pub rows: u64,
+}
+
+/// Creates a stream.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct CreateStream {
+    pub stream: StreamId,
+    pub context: ContextId,
+    /// Whether it takes turns with the context's legacy stream.
+    pub blocking: bool,
+    /// As in CUDA: 0 is normal, and lower is more urgent.
+    pub priority: i32,
+}
+
+/// Destroys a stream once its work is done.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct DestroyStream {
+    pub stream: StreamId,
+}
+
+/// Is answered when the stream's earlier work is done.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct SynchronizeStream {
+    pub stream: StreamId,
+}
+
+/// Is answered at once: `Done` if the stream's work is, else `NOT_READY`.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct QueryStream {
+    pub stream: StreamId,
+}
+
+/// Gives the client a turn in a stream: it is answered when the earlier work is done, and later
+/// work waits for the [`Release`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub stream: StreamId,
+}
+
+/// Ends a [`Hold`]. It may come before the hold is answered.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub hold: Number,
+}
+
+/// Records an event in a stream, and creates the event if it is new.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct RecordEvent {
+    pub stream: StreamId,
+    pub event: EventId,
+    pub timed: bool,
+}
+
+/// Makes a stream wait for the latest record of an event, which may be another context's.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct WaitEvent {
+    pub stream: StreamId,
+    pub event: EventId,
+}
+
+/// Is answered when the latest record of an event has been reached.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct SynchronizeEvent {
+    pub event: EventId,
+}
+
+/// Is answered at once: `Done` if the event has been reached, else `NOT_READY`.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct QueryEvent {
+    pub event: EventId,
+}
+
+/// Is answered at once: the time between two timed events, or `NOT_READY`.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct MeasureEvents {
+    pub start: EventId,
+    pub end: EventId,
+}
+
+/// Answers [`MeasureEvents`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Elapsed {
+    pub milliseconds: f32,
+}
+
+/// Forgets an event that was recorded. An event that never was exists only in the client.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct DestroyEvent {
+    pub event: EventId,
+}
+
+/// The next piece of the PTX of a module that is about to be loaded.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct ModuleText {
+    pub module: ModuleId,
+    pub text: Vec<u8>,
+}
+
+/// Loads the text sent so far. Nothing is translated yet.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct LoadModule {
+    pub module: ModuleId,
+    pub context: ContextId,
+    /// The block of the module's variables, which the client allocates and initialises.
+    pub variables: Address,
+}
+
+/// Unloads a module and its kernels, once their launches are done.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct UnloadModule {
+    pub module: ModuleId,
+}
+
+/// Translates and loads a kernel. It can be launched once this is answered, in any shape: the
+/// shape given here only says which variant to make first.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct LoadKernel {
+    pub kernel: KernelId,
+    pub module: ModuleId,
+    pub name: String,
+    pub block_threads: u32,
+    pub dynamic_shared_bytes: u32,
+}
+
+/// Answers [`LoadKernel`] with what each thread of the kernel takes.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct KernelFacts {
+    pub registers: u32,
+    pub local_bytes: u32,
+}
+
+/// Launches a kernel.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    pub stream: StreamId,
+    pub kernel: KernelId,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared_bytes: u32,
+    /// The parameters, in CUDA's layout.
+    pub arguments: Vec<u8>,
+}
+
+/// The worker's notice that it had a kernel translated, which no cache held.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Translated;
+
+crate::messages! {
+    /// Anything that a client says to its worker.
+    pub enum Command {
+        0x0100 => Hello -> Done,
+        0x0110 => CreateContext,
+        0x0111 => DestroyContext,
+        0x0112 => SynchronizeContext -> Done,
+        0x0113 => Fence,
+        0x0114 => SetStackSize -> Done,
+        0x0120 => MapMemory -> Done,
+        0x0121 => UnmapMemory -> Done,
+        0x0122 => QueryMemory -> FreeMemory,
+        0x0130 => Write,
+        0x0131 => Read -> Data,
+        0x0132 => Upload,
+        0x0133 => Download,
+        0x0134 => CopyMemory,
+        0x0135 => Fill,
+        0x0140 => CreateStream,
+        0x0141 => DestroyStream,
+        0x0142 => SynchronizeStream -> Done,
+        0x0143 => QueryStream -> Done,
+        0x0144 => Hold -> Done,
+        0x0145 => Release,
+        0x0150 => RecordEvent,
+        0x0151 => WaitEvent,
+        0x0152 => SynchronizeEvent -> Done,
+        0x0153 => QueryEvent -> Done,
+        0x0154 => MeasureEvents -> Elapsed,
+        0x0155 => DestroyEvent,
+        0x0160 => ModuleText,
+        0x0161 => LoadModule,
+        0x0162 => UnloadModule,
+        0x0163 => LoadKernel -> KernelFacts,
+        0x0164 => Launch,
+    }
+}
+
+crate::messages! {
+    0x0200 => FreeMemory,
+    0x0201 => Data,
+    0x0202 => Elapsed,
+    0x0203 => KernelFacts,
+    0x0280 => Translated,
+}

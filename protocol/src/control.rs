@@ -1,0 +1,125 @@
+//! The calls that open a session and start its workers.
+//!
+//! 1. Whoever holds the session asks a scheduler to [`Place`] it, and gets a ticket per node.
+//! 2. It shows each ticket to its node in a [`Claim`]. The node keeps the session for as long as
+//!    that connection lives, so nothing that runs depends on the scheduler.
+//! 3. Each process of the session makes an [`Attach`] call to each node, for a worker of its own.
+
+use std::fmt;
+
+use rkyv::{Archive, Deserialize, Serialize};
+
+use crate::credentials::{Fingerprint, Secret, Ticket};
+use crate::device::DeviceInfo;
+
+/// Names a session within its pool.
+#[derive(
+    Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash,
+)]
+pub struct SessionId(pub u64);
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// The GPUs that a session asks for.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub gpus: u32,
+    /// The memory of each; all of it if `None`.
+    pub memory_bytes: Option<u64>,
+}
+
+impl Default for Request {
+    /// One whole GPU.
+    fn default() -> Self {
+        Self {
+            gpus: 1,
+            memory_bytes: None,
+        }
+    }
+}
+
+/// Asks a scheduler for a session.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Place {
+    pub token: Secret,
+    pub request: Request,
+}
+
+/// Answers [`Place`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub session: SessionId,
+    pub nodes: Vec<NodeGrant>,
+}
+
+/// One node's part of a [`Grant`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct NodeGrant {
+    pub address: String,
+    pub fingerprint: Fingerprint,
+    pub ticket: Ticket,
+}
+
+/// Starts a session on a node. It ends there when this call's stream or connection does.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub ticket: Ticket,
+}
+
+/// Answers [`Claim`] with the secret that the session's processes attach with.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Claimed {
+    pub secret: Secret,
+}
+
+/// Asks a node for a worker, which lives as long as this call's connection. If the worker ends
+/// first, a [`Failure`](crate::Failure) that says why follows the reply.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Attach {
+    pub session: SessionId,
+    pub secret: Secret,
+}
+
+/// Answers [`Attach`]: where the worker listens, at the node's address, and what it serves.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct WorkerContact {
+    pub port: u16,
+    pub fingerprint: Fingerprint,
+    pub secret: Secret,
+    pub devices: Vec<DeviceInfo>,
+}
+
+/// All that a process needs in order to attach to a session. It inherits this in its environment.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct SessionAccess {
+    pub session: SessionId,
+    pub nodes: Vec<NodeAccess>,
+}
+
+/// One node's part of a [`SessionAccess`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct NodeAccess {
+    pub address: String,
+    pub fingerprint: Fingerprint,
+    pub secret: Secret,
+}
+
+crate::messages! {
+    /// Anything that a client asks of a node's agent.
+    pub enum AgentCall {
+        0x0300 => Claim -> Claimed,
+        0x0301 => Attach -> WorkerContact,
+    }
+}
+
+crate::messages! {
+    0x0380 => Claimed,
+    0x0381 => WorkerContact,
+    0x0382 => SessionAccess,
+    0x0400 => Place -> Grant,
+    0x0480 => Grant,
+}

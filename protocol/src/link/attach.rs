@@ -1,0 +1,171 @@
+//! How a client process finds its session and gets a worker on each of its nodes.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::runtime;
+use tokio::sync::Notify;
+
+use super::addresses::Reservation;
+use super::pump::Streams;
+use super::{Link, Shared};
+use crate::command::Hello;
+use crate::control::{Attach, NodeAccess, Request, SessionAccess, WorkerContact};
+use crate::frame::lost;
+use crate::quic::Dialer;
+use crate::session::{Pool, Session};
+use crate::stats::{Counter, Counters};
+use crate::{Failure, FailureKind, rpc};
+
+/// How many ranges of addresses a client offers a worker before it gives up.
+const ADDRESS_ATTEMPTS: usize = 8;
+
+/// How long an exiting process waits for its goodbyes to leave.
+const GOODBYE_TIME: Duration = Duration::from_millis(200);
+
+/// A process's membership of a session, with the network thread that serves its links.
+pub struct Client {
+    runtime: runtime::Handle,
+    dialer: Dialer,
+    access: SessionAccess,
+    /// The session, if this process opened it and so has to hold it.
+    _own_session: Option<Session>,
+}
+
+impl Client {
+    /// Joins the session of the `telewarp run` above this process. Without one, it opens a
+    /// session of one GPU in the pool that `TELEWARP_POOL` names.
+    pub fn from_environment() -> Result<Self, Failure> {
+        if let Some(access) = SessionAccess::from_environment()? {
+            return Self::new(access);
+        }
+        let pool = Pool::from_environment()?.ok_or_else(|| {
+            FailureKind::NO_DEVICE
+                .because("no GPU is reserved; start the program with `telewarp run -- PROGRAM`")
+        })?;
+        let (runtime, dialer) = (start_network_thread()?, Dialer::default());
+        let session = runtime.block_on(pool.open_session(&dialer, Request::default()))?;
+        Ok(Self {
+            runtime,
+            dialer,
+            access: session.access().clone(),
+            _own_session: Some(session),
+        })
+    }
+
+    /// Joins a session that something else holds.
+    pub fn new(access: SessionAccess) -> Result<Self, Failure> {
+        Ok(Self {
+            runtime: start_network_thread()?,
+            dialer: Dialer::default(),
+            access,
+            _own_session: None,
+        })
+    }
+
+    /// How many nodes the session has. Its devices are those of node 0, then of node 1, and so on.
+    pub fn nodes(&self) -> usize {
+        self.access.nodes.len()
+    }
+
+    /// Starts a fresh worker on one of the session's nodes, and connects to it.
+    pub fn attach(&self, node: usize) -> Result<Link, Failure> {
+        let node = &self.access.nodes[node];
+        let at_node = |failure: Failure| failure.context(format_args!("node at {}", node.address));
+        let (shared, contact) = self.runtime.block_on(self.connect(node)).map_err(at_node)?;
+        let memory = contact.devices.iter().map(|device| device.memory_bytes);
+        let memory = memory.fold(0, u64::saturating_add);
+        let mut link = Link {
+            addresses: Reservation::for_memory(memory).inspect_err(|e| shared.fail(e.clone()))?,
+            devices: contact.devices,
+            shared,
+        };
+        let mut attempts = 1;
+        loop {
+            let range = link.addresses();
+            let hello = Hello {
+                secret: contact.secret,
+                addresses: range.start,
+                bytes: range.end.0 - range.start.0,
+            };
+            match link.call(&hello) {
+                Ok(_) => return Ok(link),
+                Err(e) if e.kind == FailureKind::ADDRESSES_TAKEN && attempts < ADDRESS_ATTEMPTS => {
+                    link.addresses = Reservation::for_memory(memory)?;
+                    attempts += 1;
+                }
+                Err(failure) => return Err(at_node(failure)),
+            }
+        }
+    }
+
+    /// Closes every connection, for a process that is about to exit: its workers then end at
+    /// once, and not when they notice the silence.
+    pub fn leave(&self) {
+        self.runtime.block_on(self.dialer.close(GOODBYE_TIME));
+    }
+
+    async fn connect(&self, node: &NodeAccess) -> Result<(Arc<Shared>, WorkerContact), Failure> {
+        let agent = self.dialer.connect(&node.address, node.fingerprint).await?;
+        let attach = Attach {
+            session: self.access.session,
+            secret: node.secret,
+        };
+        let mut epitaph = rpc::begin(&agent, &attach).await?;
+        let contact: WorkerContact = epitaph.expect().await?.decode_reply()?;
+        let mut address = agent.remote_address();
+        address.set_port(contact.port);
+        let worker = self.dialer.connect_to(address, contact.fingerprint).await?;
+        let (commands, answers) = worker.open_bi().await.map_err(lost)?;
+        let shared = Arc::new(Shared {
+            outbox: Mutex::default(),
+            filled: Notify::new(),
+            drained: Condvar::new(),
+            downloads: Mutex::default(),
+            failure: OnceLock::new(),
+            failed: Notify::new(),
+            worker,
+            agent,
+            runtime: self.runtime.clone(),
+            counters: Counters::of_this_process(),
+        });
+        // Two handshakes and the call between them.
+        shared.counters.add(Counter::RoundTrips, 3);
+        shared.start(Streams {
+            commands,
+            answers,
+            epitaph,
+        });
+        Ok((shared, contact))
+    }
+}
+
+/// Starts a thread that runs a runtime for the rest of the process's life.
+fn start_network_thread() -> Result<runtime::Handle, Failure> {
+    let start = || {
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let handle = runtime.handle().clone();
+        let thread = std::thread::Builder::new().name("telewarp-net".into());
+        thread.spawn(move || {
+            block_signals();
+            runtime.block_on(std::future::pending::<()>());
+        })?;
+        Ok(handle)
+    };
+    start().map_err(|error: std::io::Error| {
+        FailureKind::INTERNAL.because(format_args!("cannot start the network thread: {error}"))
+    })
+}
+
+/// Leaves the program's signals to the program's threads.
+fn block_signals() {
+    // SAFETY: the set is initialised by `sigfillset` before it is read.
+    unsafe {
+        let mut all = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+    }
+}

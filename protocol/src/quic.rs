@@ -1,0 +1,241 @@
+//! QUIC endpoints, set up the same way for every part.
+//!
+//! The protocol's version is agreed in the TLS handshake, by ALPN, so it costs no round trip.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::rustls::pki_types::PrivatePkcs8KeyDer;
+use quinn::rustls::{self, AlertDescription};
+use quinn::{Connection, ConnectionError, Endpoint, TransportErrorCode};
+use tokio::task::JoinSet;
+
+use crate::credentials::{Fingerprint, Identity, PinnedServer};
+use crate::{Failure, FailureKind};
+
+/// The first version of the protocol. Every release speaks all versions since.
+pub const OLDEST_VERSION: u32 = 1;
+/// The version that this build prefers.
+pub const NEWEST_VERSION: u32 = 1;
+
+/// A peer that has been silent for this long is gone.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+/// How long finding a server and shaking hands with it may take.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The name in every certificate. Servers are known by fingerprint, so it is never checked.
+pub(crate) const SERVER_NAME: &str = "telewarp";
+
+/// quinn sends ten datagrams in one system call. Above 6,550 bytes each that overflows UDP, and
+/// the failure makes it fall back to 1,200 bytes for good.
+const MAX_DATAGRAM_BYTES: u16 = 6500;
+
+const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+/// What a server's connections carry, which decides how much a peer can make it buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Traffic {
+    /// Small calls, from peers that have proved nothing yet.
+    Control,
+    /// Commands and bulk data.
+    Data,
+}
+
+/// Serves QUIC on `socket`. It must be called inside a runtime.
+pub fn listen(socket: UdpSocket, identity: &Identity, traffic: Traffic) -> io::Result<Endpoint> {
+    let key = PrivatePkcs8KeyDer::from(identity.key.clone());
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .map_err(io::Error::other)?
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.certificate.clone().into()], key.into())
+        .map_err(io::Error::other)?;
+    tls.alpn_protocols = protocol_names();
+    tls.send_tls13_tickets = 0;
+    let tls = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
+    let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
+    config.transport_config(transport(traffic));
+    endpoint(socket, Some(config))
+}
+
+/// Makes outgoing connections, from one socket per address family.
+#[derive(Clone, Default)]
+pub struct Dialer {
+    endpoints: Arc<Mutex<[Option<Endpoint>; 2]>>,
+}
+
+impl Dialer {
+    /// Connects to `HOST:PORT`, at whichever of the host's addresses answers first.
+    pub async fn connect(&self, address: &str, server: Fingerprint) -> Result<Connection, Failure> {
+        let race = async {
+            let addresses = tokio::net::lookup_host(address).await.map_err(|error| {
+                FailureKind::UNREACHABLE.because(format_args!("not a known HOST:PORT ({error})"))
+            })?;
+            let mut attempts = JoinSet::new();
+            for address in addresses {
+                let dialer = self.clone();
+                attempts.spawn(async move { dialer.handshake(address, server).await });
+            }
+            let mut outcome = Err(silent());
+            while let Some(Ok(attempt)) = attempts.join_next().await {
+                outcome = attempt;
+                if !matches!(&outcome, Err(e) if e.kind == FailureKind::UNREACHABLE) {
+                    break;
+                }
+            }
+            outcome
+        };
+        in_time(race).await
+    }
+
+    /// Connects to a socket address.
+    pub async fn connect_to(
+        &self,
+        address: SocketAddr,
+        server: Fingerprint,
+    ) -> Result<Connection, Failure> {
+        in_time(self.handshake(address, server)).await
+    }
+
+    /// Closes every connection, and waits at most `limit` for the peers to be told.
+    pub async fn close(&self, limit: Duration) {
+        let endpoints = std::mem::take(&mut *self.endpoints.lock());
+        for endpoint in endpoints.iter().flatten() {
+            endpoint.close(0u8.into(), b"");
+            let _ = tokio::time::timeout(limit, endpoint.wait_idle()).await;
+        }
+    }
+
+    async fn handshake(
+        &self,
+        address: SocketAddr,
+        server: Fingerprint,
+    ) -> Result<Connection, Failure> {
+        let start = || -> io::Result<_> {
+            let endpoint = self.endpoint_for(address)?;
+            let connecting = endpoint.connect_with(client_config(server)?, address, SERVER_NAME);
+            connecting.map_err(io::Error::other)
+        };
+        let connecting = start().map_err(|error| FailureKind::UNREACHABLE.because(error))?;
+        connecting.await.map_err(explain)
+    }
+
+    fn endpoint_for(&self, peer: SocketAddr) -> io::Result<Endpoint> {
+        let slot = &mut self.endpoints.lock()[usize::from(peer.is_ipv6())];
+        if let Some(endpoint) = slot {
+            return Ok(endpoint.clone());
+        }
+        let socket = match peer {
+            SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
+            SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
+        };
+        Ok(slot.insert(endpoint(socket?, None)?).clone())
+    }
+}
+
+async fn in_time(
+    connect: impl Future<Output = Result<Connection, Failure>>,
+) -> Result<Connection, Failure> {
+    let outcome = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
+    outcome.unwrap_or_else(|_| Err(silent()))
+}
+
+fn silent() -> Failure {
+    FailureKind::UNREACHABLE.because(format_args!(
+        "no answer within {} s; check the address, and that UDP is not blocked",
+        CONNECT_TIMEOUT.as_secs()
+    ))
+}
+
+/// Says in the user's terms why a handshake failed.
+fn explain(error: ConnectionError) -> Failure {
+    let alert = |alert: AlertDescription| Some(TransportErrorCode::crypto(alert.into()));
+    let code = match &error {
+        ConnectionError::TransportError(error) => Some(error.code),
+        ConnectionError::ConnectionClosed(close) => Some(close.error_code),
+        _ => None,
+    };
+    if code == alert(AlertDescription::NoApplicationProtocol) {
+        FailureKind::UNSUPPORTED.because(format_args!(
+            "protocol version mismatch: the server speaks none of versions {OLDEST_VERSION} to \
+             {NEWEST_VERSION}; upgrade the older Telewarp"
+        ))
+    } else if code == alert(AlertDescription::UnknownCA) {
+        FailureKind::DENIED.because(
+            "the server's certificate is not the expected one; is the token another pool's?",
+        )
+    } else {
+        FailureKind::UNREACHABLE.because(format_args!("cannot connect ({error})"))
+    }
+}
+
+fn client_config(fingerprint: Fingerprint) -> io::Result<quinn::ClientConfig> {
+    let provider = provider();
+    let verifier = PinnedServer {
+        fingerprint,
+        algorithms: provider.signature_verification_algorithms,
+    };
+    let mut tls = rustls::ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .map_err(io::Error::other)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    tls.alpn_protocols = protocol_names();
+    let tls = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;
+    let mut config = quinn::ClientConfig::new(Arc::new(tls));
+    config.transport_config(transport(Traffic::Data));
+    Ok(config)
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is small enough to load into any program"
+)]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn protocol_names() -> Vec<Vec<u8>> {
+    let name = |version| format!("telewarp/{version}").into_bytes();
+    (OLDEST_VERSION..=NEWEST_VERSION).rev().map(name).collect()
+}
+
+fn transport(traffic: Traffic) -> Arc<quinn::TransportConfig> {
+    let (stream_window, window, calls, transfers): (u32, u32, u32, u32) = match traffic {
+        Traffic::Control => (1 << 20, 2 << 20, 64, 0),
+        Traffic::Data => (16 << 20, 256 << 20, 1, 12),
+    };
+    let mut discovery = quinn::MtuDiscoveryConfig::default();
+    discovery.upper_bound(MAX_DATAGRAM_BYTES);
+    let mut config = quinn::TransportConfig::default();
+    config
+        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        // The default of 333 ms would make a lost first packet cost a third of `CONNECT_TIMEOUT`.
+        .initial_rtt(Duration::from_millis(50))
+        .mtu_discovery_config(Some(discovery))
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(stream_window.into())
+        .receive_window(window.into())
+        .send_window(2 * u64::from(stream_window))
+        .max_concurrent_bidi_streams(calls.into())
+        .max_concurrent_uni_streams(transfers.into());
+    Arc::new(config)
+}
+
+fn endpoint(socket: UdpSocket, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {
+    // The kernel caps these silently; with less, bulk copies are slower but still right.
+    let options = socket2::SockRef::from(&socket);
+    options.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
+    options.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
+    let mut config = quinn::EndpointConfig::default();
+    (config.max_udp_payload_size(MAX_DATAGRAM_BYTES)).map_err(io::Error::other)?;
+    Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
+}
