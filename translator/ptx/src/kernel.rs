@@ -1,0 +1,62 @@
+//! What launching a kernel needs to know, all of it from the kernel's header.
+
+use crate::error::{Parsed, fail};
+use crate::{Function, FunctionId, limits};
+
+/// A parameter's place in a kernel's argument buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Param {
+    /// Bytes from the start of the buffer.
+    pub offset: u32,
+    /// Size in bytes.
+    pub size: u32,
+}
+
+/// An `.entry` with a body.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kernel {
+    /// Its name.
+    pub name: String,
+    /// Its header and body.
+    pub function: FunctionId,
+    /// Its parameters in CUDA's layout: in order, each at the next multiple of its alignment.
+    pub params: Vec<Param>,
+    /// Where the last parameter ends. No padding follows it.
+    pub param_bytes: u32,
+    /// The largest alignment of any parameter.
+    pub param_align: u32,
+    /// `.maxntid`. It bounds the product of a block's extents, not each one.
+    pub max_threads: Option<[u32; 3]>,
+    /// `.reqntid`.
+    pub required_threads: Option<[u32; 3]>,
+}
+
+impl Kernel {
+    pub(crate) fn of(function: &Function) -> Parsed<Self> {
+        let (mut end, mut align) = (0u64, 1);
+        let mut params = Vec::with_capacity(function.signature.params.len());
+        for param in &function.signature.params {
+            let offset = end.next_multiple_of(param.align);
+            end = offset + param.size;
+            align = align.max(param.align);
+            if end > limits::PARAMETER_BYTES {
+                let (name, limit) = (&function.name, limits::PARAMETER_BYTES);
+                let message = format!("the parameters of `{name}` exceed CUDA's {limit} bytes");
+                return fail(param.pos, message);
+            }
+            params.push(Param {
+                offset: offset as u32,
+                size: param.size as u32,
+            });
+        }
+        Ok(Self {
+            name: function.name.clone(),
+            function: function.id,
+            params,
+            param_bytes: end as u32,
+            param_align: align as u32,
+            max_threads: function.tuning.max_threads,
+            required_threads: function.tuning.required_threads,
+        })
+    }
+}
