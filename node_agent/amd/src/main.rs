@@ -1,3 +1,16 @@
-//! The worker for AMD GPUs, on HIP.
+//! The worker for AMD GPUs: Telewarp's back end on HIP.
+//!
+//! It is the only executable that links `libamdhip64.so`. The agent chooses the folder that the
+//! library comes from, and nothing here knows whether that is ROCm or the emulator.
 
-fn main() {}
+mod backend;
+mod device;
+mod hip;
+mod kernel;
+mod memory;
+mod stream;
+mod transfer;
+
+fn main() {
+    telewarp_worker::main::<backend::Hip>()
+}

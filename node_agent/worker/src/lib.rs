@@ -1,1 +1,21 @@
-//! Runs one client's commands on a vendor's back end.
+//! The worker: the process on a node that runs one client process's commands.
+//!
+//! This crate is everything about that job which is the same for every GPU vendor. A vendor's
+//! executable implements [`Backend`] and calls [`main`].
+//!
+//! Three kinds of thread do the work. The main thread runs the network. The dispatcher reads
+//! commands in order and never waits for a device or for the client. Whatever must wait goes to
+//! the lane of its stream, which borrows a thread for as long as it has a queue.
+
+mod agent;
+mod backend;
+mod client;
+mod dispatch;
+mod lane;
+pub mod local;
+mod serve;
+mod staging;
+
+pub use agent::Agent;
+pub use backend::{Backend, Rows};
+pub use serve::main;

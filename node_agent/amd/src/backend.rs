@@ -1,0 +1,151 @@
+//! The worker's device interface, put together from this crate's parts.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
+use telewarp_protocol::device::DeviceInfo;
+use telewarp_protocol::handle::Address;
+use telewarp_protocol::{Failure, FailureKind};
+use telewarp_worker::{Agent, Backend, Rows};
+
+use crate::device;
+use crate::kernel::{Kernel, Module};
+use crate::memory::{self, Borders, Mapping, Pinned};
+use crate::stream::{Event, Stream};
+
+/// HIP, started.
+pub struct Hip {
+    devices: Vec<DeviceInfo>,
+    borders: Borders,
+}
+
+impl Backend for Hip {
+    type Stream = Stream;
+    type Event = Event;
+    type Mapping = Mapping;
+    type Pinned = Pinned;
+    type Module = Arc<Module>;
+    type Kernel = Kernel;
+
+    fn open() -> Result<Self, Failure> {
+        Ok(Self {
+            devices: device::discover()?,
+            borders: Borders::default(),
+        })
+    }
+
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    fn set_stack_size(&self, device: u32, bytes: u64) -> Result<(), Failure> {
+        device::set_stack_size(device, bytes)
+    }
+
+    fn reserve(&self, addresses: Range<Address>) -> Result<(), Failure> {
+        memory::hold(addresses)
+    }
+
+    fn map(&self, device: u32, address: Address, bytes: u64) -> Result<Mapping, Failure> {
+        let all = 0..self.devices.len() as u32;
+        Mapping::new(device, all, address, bytes as usize, &self.borders)
+    }
+
+    fn pin(&self, bytes: usize) -> Result<Pinned, Failure> {
+        Pinned::new(bytes)
+    }
+
+    fn copy_in(
+        &self,
+        stream: &Stream,
+        to: Address,
+        from: &Pinned,
+        part: Range<usize>,
+    ) -> Result<(), Failure> {
+        self.borders.copy_in(stream, to, from, part)
+    }
+
+    fn copy_out(
+        &self,
+        stream: &Stream,
+        to: &mut Pinned,
+        from: Address,
+        bytes: usize,
+    ) -> Result<(), Failure> {
+        self.borders.copy_out(stream, &mut to[..bytes], from)
+    }
+
+    fn copy(&self, stream: &Stream, to: Rows, from: Rows) -> Result<(), Failure> {
+        self.borders.copy(stream, to, from)
+    }
+
+    fn fill(&self, stream: &Stream, rows: Rows, value: u32, width: u8) -> Result<(), Failure> {
+        self.borders.fill(stream, rows, value, width)
+    }
+
+    fn create_stream(&self, device: u32, priority: i32) -> Result<Stream, Failure> {
+        Stream::new(device, priority)
+    }
+
+    fn synchronize_stream(&self, stream: &Stream) -> Result<(), Failure> {
+        stream.synchronize()
+    }
+
+    fn stream_is_done(&self, stream: &Stream) -> Result<bool, Failure> {
+        stream.is_done()
+    }
+
+    fn record(&self, stream: &Stream, timed: bool) -> Result<Event, Failure> {
+        stream.record(timed)
+    }
+
+    fn wait_event(&self, stream: &Stream, event: &Event) -> Result<(), Failure> {
+        stream.wait(event)
+    }
+
+    fn synchronize_event(&self, event: &Event) -> Result<(), Failure> {
+        event.synchronize()
+    }
+
+    fn event_is_done(&self, event: &Event) -> Result<bool, Failure> {
+        event.is_done()
+    }
+
+    fn elapsed(&self, start: &Event, end: &Event) -> Result<f32, Failure> {
+        end.milliseconds_since(start)
+    }
+
+    fn load_module(
+        &self,
+        device: u32,
+        text: Vec<u8>,
+        variables: Address,
+        agent: &Agent,
+    ) -> Result<Arc<Module>, Failure> {
+        let target = self.devices[device as usize].architecture.parse();
+        Ok(Arc::new(Module {
+            device,
+            target: target.map_err(|error| FailureKind::UNSUPPORTED.because(error))?,
+            text,
+            variables,
+            agent: agent.clone(),
+        }))
+    }
+
+    fn load_kernel(
+        &self,
+        module: &Arc<Module>,
+        request: &LoadKernel,
+    ) -> Result<(Kernel, KernelFacts), Failure> {
+        Kernel::load(module, request)
+    }
+
+    fn is_ready(&self, kernel: &Kernel, launch: &Launch) -> bool {
+        kernel.is_ready(launch)
+    }
+
+    fn launch(&self, stream: &Stream, kernel: &Kernel, launch: &Launch) -> Result<(), Failure> {
+        kernel.launch(stream, launch)
+    }
+}

@@ -1,0 +1,82 @@
+//! Streams and events.
+
+use telewarp_protocol::Failure;
+
+use crate::hip::{self, Owned, call, hipStream_t, ihipEvent_t, ihipStream_t};
+
+/// A non-blocking stream. HIP's blocking ones would make every `hipMemMap` wait for them.
+pub struct Stream {
+    device: u32,
+    stream: Owned<ihipStream_t>,
+}
+
+/// An event that has been recorded, once.
+pub struct Event(Owned<ihipEvent_t>);
+
+impl Stream {
+    pub fn new(device: u32, priority: i32) -> Result<Self, Failure> {
+        hip::use_device(device)?;
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: both numbers outlive the call.
+        unsafe { call!(hipDeviceGetStreamPriorityRange(&mut least, &mut greatest)) }?;
+        let (flags, priority) = (hip::hipStreamNonBlocking, priority.max(greatest).min(least));
+        // SAFETY: these two functions make and free a stream.
+        let stream = unsafe {
+            let create = |raw: &mut _| call!(hipStreamCreateWithPriority(raw, flags, priority));
+            Owned::new(create, hip::hipStreamDestroy)
+        }?;
+        Ok(Self { device, stream })
+    }
+
+    /// The stream's handle, with its device made current.
+    pub fn enter(&self) -> Result<hipStream_t, Failure> {
+        hip::use_device(self.device)?;
+        Ok(self.stream.raw())
+    }
+
+    pub fn synchronize(&self) -> Result<(), Failure> {
+        // SAFETY: the stream is alive.
+        unsafe { call!(hipStreamSynchronize(self.enter()?)) }
+    }
+
+    pub fn is_done(&self) -> Result<bool, Failure> {
+        // SAFETY: the stream is alive.
+        hip::is_done(unsafe { call!(hipStreamQuery(self.enter()?)) })
+    }
+
+    pub fn record(&self, timed: bool) -> Result<Event, Failure> {
+        let stream = self.enter()?;
+        let flags = if timed { 0 } else { hip::hipEventDisableTiming };
+        // SAFETY: these two functions make and free an event, and the stream is alive.
+        unsafe {
+            let create = |raw: &mut _| call!(hipEventCreateWithFlags(raw, flags));
+            let event = Owned::new(create, hip::hipEventDestroy)?;
+            call!(hipEventRecord(event.raw(), stream))?;
+            Ok(Event(event))
+        }
+    }
+
+    pub fn wait(&self, event: &Event) -> Result<(), Failure> {
+        // SAFETY: the stream and the event are alive.
+        unsafe { call!(hipStreamWaitEvent(self.enter()?, event.0.raw(), 0)) }
+    }
+}
+
+impl Event {
+    pub fn synchronize(&self) -> Result<(), Failure> {
+        // SAFETY: the event is alive.
+        unsafe { call!(hipEventSynchronize(self.0.raw())) }
+    }
+
+    pub fn is_done(&self) -> Result<bool, Failure> {
+        // SAFETY: the event is alive.
+        hip::is_done(unsafe { call!(hipEventQuery(self.0.raw())) })
+    }
+
+    pub fn milliseconds_since(&self, start: &Self) -> Result<f32, Failure> {
+        let (mut elapsed, start, end) = (0.0, start.0.raw(), self.0.raw());
+        // SAFETY: both events are alive, and `elapsed` outlives the call.
+        unsafe { call!(hipEventElapsedTime(&mut elapsed, start, end)) }?;
+        Ok(elapsed)
+    }
+}

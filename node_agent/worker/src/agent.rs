@@ -1,0 +1,103 @@
+//! The worker's calls to its agent.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+
+use parking_lot::Mutex;
+use telewarp_protocol::command::Translated;
+use telewarp_protocol::frame::{self, Call, Frame, FrameReader};
+use telewarp_protocol::handle::Number;
+use telewarp_protocol::{Failure, FailureKind};
+use tokio::net::unix::OwnedReadHalf;
+
+use crate::client::Outgoing;
+use crate::local::{self, Balance, Charge, Piece, Refund, Translate, Translation};
+
+type OnReply = Box<dyn FnOnce(Frame<'_>, Vec<u8>) + Send>;
+
+/// A way to call the agent from any thread but the network's.
+#[derive(Clone)]
+pub struct Agent(Arc<Inner>);
+
+struct Inner {
+    to_agent: Outgoing,
+    to_client: Outgoing,
+    last_number: AtomicU64,
+    unanswered: Mutex<HashMap<Number, OnReply>>,
+}
+
+impl Agent {
+    pub(crate) fn new(to_agent: Outgoing, to_client: Outgoing) -> Self {
+        Self(Arc::new(Inner {
+            to_agent,
+            to_client,
+            last_number: AtomicU64::new(0),
+            unanswered: Mutex::default(),
+        }))
+    }
+
+    /// Has a kernel of `ptx` translated, or fetched from the cache. Returns the translator's
+    /// facts about it and its code object.
+    pub fn translate(&self, ptx: &[u8], request: &Translate) -> Result<(String, Vec<u8>), Failure> {
+        let (Translation { info, cached }, code_object) = self.call(request, ptx)?;
+        if !cached {
+            self.0.to_client.send(Number::NONE, &Translated);
+        }
+        Ok((info, code_object))
+    }
+
+    /// Takes device memory from the session's share, until the result is dropped.
+    pub(crate) fn charge(&self, device: u32, bytes: u64) -> Result<Charged, Failure> {
+        self.call(&Charge { device, bytes }, &[])?;
+        Ok(Charged(self.clone(), Refund { device, bytes }))
+    }
+
+    /// How much of the session's share of a device is left.
+    pub(crate) fn balance(&self, device: u32) -> Result<u64, Failure> {
+        Ok(self.call(&Balance { device }, &[])?.0.0)
+    }
+
+    fn call<C: Call>(&self, call: &C, attachment: &[u8]) -> Result<(C::Reply, Vec<u8>), Failure> {
+        let number = Number(self.0.last_number.fetch_add(1, Ordering::Relaxed) + 1);
+        let (sender, receiver) = mpsc::sync_channel(1);
+        let on_reply: OnReply = Box::new(move |frame, attachment| {
+            drop(sender.send(frame.decode_reply().map(|reply| (reply, attachment))));
+        });
+        self.0.unanswered.lock().insert(number, on_reply);
+        self.0.to_agent.write(|out| {
+            local::attach(number, attachment, out);
+            frame::encode(number, call, out);
+        });
+        let gone = |_| FailureKind::INTERNAL.because("the node's agent is gone");
+        receiver.recv().map_err(gone)?
+    }
+
+    /// Hands each answer to the thread that waits for it, until the agent is gone.
+    pub(crate) async fn read_answers(
+        &self,
+        mut frames: FrameReader<OwnedReadHalf>,
+    ) -> Result<Infallible, Failure> {
+        let mut attachment = Vec::new();
+        loop {
+            let frame = frames.expect().await?;
+            if frame.is::<Piece>() {
+                attachment.extend(frame.decode::<Piece>()?.0);
+                continue;
+            }
+            let on_reply = self.0.unanswered.lock().remove(&frame.number);
+            on_reply.ok_or_else(|| frame.unexpected())?(frame, std::mem::take(&mut attachment));
+        }
+    }
+}
+
+/// Device memory that counts against the session's share.
+pub(crate) struct Charged(Agent, Refund);
+
+impl Drop for Charged {
+    fn drop(&mut self) {
+        // If the agent is gone, so is the account.
+        let _ = self.0.call(&self.1, &[]);
+    }
+}

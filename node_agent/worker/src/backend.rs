@@ -1,0 +1,140 @@
+//! What a GPU vendor's runtime must do for the worker.
+
+use std::ops::{DerefMut, Range};
+
+use telewarp_protocol::Failure;
+use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
+use telewarp_protocol::device::DeviceInfo;
+use telewarp_protocol::handle::Address;
+
+use crate::Agent;
+
+/// Equal runs of bytes, a fixed distance apart, in device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rows {
+    pub start: Address,
+    pub pitch: u64,
+    pub row_bytes: u64,
+    pub count: u64,
+}
+
+impl Rows {
+    /// One run of bytes.
+    pub fn single(start: Address, bytes: u64) -> Self {
+        Self {
+            start,
+            pitch: bytes,
+            row_bytes: bytes,
+            count: 1,
+        }
+    }
+
+    /// Where a row starts.
+    pub fn row(&self, index: u64) -> Address {
+        self.start.offset(index * self.pitch)
+    }
+
+    /// From the first byte of the first row to the last of the last, unless that overflows.
+    pub fn span(&self) -> Option<u64> {
+        match self.count.checked_sub(1) {
+            Some(last) => last.checked_mul(self.pitch)?.checked_add(self.row_bytes),
+            None => Some(0),
+        }
+    }
+}
+
+/// A vendor's runtime. Devices are numbered from 0, and the process sees only its session's.
+///
+/// The worker has checked every address against what is mapped. A method that takes a stream
+/// queues work on it and returns, and the worker uses each stream from one thread at a time.
+/// Dropping an object frees it; the worker does so only once no queued work can use it, except
+/// for events, which may be dropped at any time.
+pub trait Backend: Sized + Send + Sync + 'static {
+    type Stream: Send + Sync;
+    type Event: Send + Sync;
+    /// Device memory, mapped at the client's address.
+    type Mapping: Send + Sync;
+    /// Host memory that the device copies to and from without the processor's help.
+    type Pinned: DerefMut<Target = [u8]> + Send;
+    type Module: Send + Sync;
+    type Kernel: Send + Sync;
+
+    /// Starts the runtime, and fails if it finds no device.
+    fn open() -> Result<Self, Failure>;
+    fn devices(&self) -> &[DeviceInfo];
+    fn set_stack_size(&self, device: u32, bytes: u64) -> Result<(), Failure>;
+
+    /// Keeps `addresses` for mappings. It fails with `ADDRESSES_TAKEN` if any is in use.
+    fn reserve(&self, addresses: Range<Address>) -> Result<(), Failure>;
+    fn map(&self, device: u32, address: Address, bytes: u64) -> Result<Self::Mapping, Failure>;
+    fn pin(&self, bytes: usize) -> Result<Self::Pinned, Failure>;
+
+    /// Copies part of a pinned buffer to the device. That part stays unchanged until it is done.
+    fn copy_in(
+        &self,
+        stream: &Self::Stream,
+        to: Address,
+        from: &Self::Pinned,
+        part: Range<usize>,
+    ) -> Result<(), Failure>;
+
+    /// Copies from the device to the start of a pinned buffer, and waits for that.
+    fn copy_out(
+        &self,
+        stream: &Self::Stream,
+        to: &mut Self::Pinned,
+        from: Address,
+        bytes: usize,
+    ) -> Result<(), Failure>;
+
+    /// Copies between rows of the same size and number.
+    fn copy(&self, stream: &Self::Stream, to: Rows, from: Rows) -> Result<(), Failure>;
+
+    /// Repeats the low `element_bytes` (1, 2 or 4) of `value` over aligned rows.
+    fn fill(
+        &self,
+        stream: &Self::Stream,
+        rows: Rows,
+        value: u32,
+        element_bytes: u8,
+    ) -> Result<(), Failure>;
+
+    /// Creates a stream that is ordered with no other.
+    fn create_stream(&self, device: u32, priority: i32) -> Result<Self::Stream, Failure>;
+    fn synchronize_stream(&self, stream: &Self::Stream) -> Result<(), Failure>;
+    fn stream_is_done(&self, stream: &Self::Stream) -> Result<bool, Failure>;
+
+    /// Makes a new event at the end of a stream.
+    fn record(&self, stream: &Self::Stream, timed: bool) -> Result<Self::Event, Failure>;
+    fn wait_event(&self, stream: &Self::Stream, event: &Self::Event) -> Result<(), Failure>;
+    fn synchronize_event(&self, event: &Self::Event) -> Result<(), Failure>;
+    fn event_is_done(&self, event: &Self::Event) -> Result<bool, Failure>;
+    /// The milliseconds between two timed events that are done.
+    fn elapsed(&self, start: &Self::Event, end: &Self::Event) -> Result<f32, Failure>;
+
+    /// Takes a module's PTX, whose variables the client has put at `variables`.
+    fn load_module(
+        &self,
+        device: u32,
+        text: Vec<u8>,
+        variables: Address,
+        agent: &Agent,
+    ) -> Result<Self::Module, Failure>;
+
+    /// Makes a kernel ready to launch, which may take seconds.
+    fn load_kernel(
+        &self,
+        module: &Self::Module,
+        request: &LoadKernel,
+    ) -> Result<(Self::Kernel, KernelFacts), Failure>;
+
+    /// Whether [`launch`](Self::launch) would return without first compiling something.
+    fn is_ready(&self, kernel: &Self::Kernel, launch: &Launch) -> bool;
+
+    fn launch(
+        &self,
+        stream: &Self::Stream,
+        kernel: &Self::Kernel,
+        launch: &Launch,
+    ) -> Result<(), Failure>;
+}

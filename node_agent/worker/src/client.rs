@@ -1,0 +1,132 @@
+//! The worker's side of the connection to its client: answers, failure, and bulk data.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Condvar, Mutex};
+use quinn::{Connection, RecvStream, SendStream};
+use telewarp_protocol::Failure;
+use telewarp_protocol::frame::{self, Payload, lost};
+use telewarp_protocol::handle::Number;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::runtime;
+use tokio::sync::Notify;
+
+/// Frames on their way out. Any thread can add to them without waiting for the network.
+#[derive(Clone, Default)]
+pub(crate) struct Outgoing(Arc<(Mutex<Vec<u8>>, Notify)>);
+
+impl Outgoing {
+    pub fn write(&self, append: impl FnOnce(&mut Vec<u8>)) {
+        let (unsent, filled) = &*self.0;
+        append(&mut unsent.lock());
+        filled.notify_one();
+    }
+
+    pub fn send<M: Payload>(&self, number: Number, message: &M) {
+        self.write(|out| frame::encode(number, message, out));
+    }
+
+    /// Writes the frames to `sink` as they come, until it breaks.
+    pub async fn pump(&self, mut sink: impl AsyncWrite + Unpin) -> Result<Infallible, Failure> {
+        let (unsent, filled) = &*self.0;
+        loop {
+            filled.notified().await;
+            let batch = std::mem::take(&mut *unsent.lock());
+            sink.write_all(&batch).await.map_err(lost)?;
+        }
+    }
+}
+
+/// The one client of this worker.
+pub(crate) struct Client {
+    connection: Connection,
+    runtime: runtime::Handle,
+    answers: Outgoing,
+    failure: OnceLock<Failure>,
+    failed: Notify,
+    /// The bulk data that has begun to arrive, by its command.
+    uploads: Mutex<HashMap<Number, RecvStream>>,
+    upload_arrived: Condvar,
+}
+
+impl Client {
+    /// It must be called inside the runtime.
+    pub fn new(connection: Connection, answers: Outgoing) -> Self {
+        Self {
+            connection,
+            runtime: runtime::Handle::current(),
+            answers,
+            failure: OnceLock::new(),
+            failed: Notify::new(),
+            uploads: Mutex::default(),
+            upload_arrived: Condvar::new(),
+        }
+    }
+
+    pub fn runtime(&self) -> &runtime::Handle {
+        &self.runtime
+    }
+
+    /// Answers a command, unless the worker has failed: then the work may not have been done.
+    pub fn answer<R: Payload>(&self, number: Number, reply: Result<R, Failure>) {
+        if self.failure.get().is_none() {
+            (self.answers).write(|out| frame::encode_reply(number, &reply, out));
+        }
+    }
+
+    /// Tells the client that the worker cannot go on, and has it end.
+    pub fn fail(&self, failure: Failure) {
+        if self.failure.set(failure.clone()).is_ok() {
+            self.answers.send(Number::NONE, &failure);
+            self.failed.notify_one();
+        }
+    }
+
+    /// Waits until the worker has failed.
+    pub async fn until_failed(&self) -> Failure {
+        loop {
+            match self.failure.get() {
+                Some(failure) => return failure.clone(),
+                None => self.failed.notified().await,
+            }
+        }
+    }
+
+    /// Takes in the streams of bulk data, until the connection ends. They stay unread, which is
+    /// what slows the client down, until their turn comes.
+    pub async fn accept_uploads(&self) -> Result<Infallible, Failure> {
+        loop {
+            let mut stream = self.connection.accept_uni().await.map_err(lost)?;
+            let mut number = [0; 8];
+            stream.read_exact(&mut number).await.map_err(lost)?;
+            let number = Number(u64::from_le_bytes(number));
+            self.uploads.lock().insert(number, stream);
+            self.upload_arrived.notify_all();
+        }
+    }
+
+    /// Waits for the data of an upload to begin.
+    pub fn upload(&self, number: Number) -> RecvStream {
+        let mut uploads = self.uploads.lock();
+        loop {
+            match uploads.remove(&number) {
+                Some(stream) => return stream,
+                None => self.upload_arrived.wait(&mut uploads),
+            }
+        }
+    }
+
+    /// Opens the stream for the data of a download.
+    pub fn download(&self, number: Number) -> Result<SendStream, Failure> {
+        self.runtime.block_on(async {
+            let mut stream = self.connection.open_uni().await.map_err(lost)?;
+            // Answers go first, so that a large copy does not delay another stream's calls.
+            stream.set_priority(-1).map_err(lost)?;
+            let number = number.0.to_le_bytes();
+            stream.write_all(&number).await.map_err(lost)?;
+            Ok(stream)
+        })
+    }
+}

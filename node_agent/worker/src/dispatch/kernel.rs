@@ -1,0 +1,126 @@
+//! Commands that load modules and kernels, and launch them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use telewarp_protocol::Failure;
+use telewarp_protocol::command::{
+    Launch, LoadKernel, LoadModule, MAX_MODULE_BYTES, ModuleText, UnloadModule,
+};
+use telewarp_protocol::handle::{ContextId, KernelId, ModuleId};
+
+use super::table::{Table, unknown};
+use super::{Dispatcher, broken};
+use crate::Backend;
+
+/// The most modules that one process can have on a node.
+const MAX_MODULES: usize = 1 << 16;
+/// The most kernels that one process can have loaded on a node.
+const MAX_KERNELS: usize = 1 << 20;
+
+/// The client's modules and kernels.
+pub(super) struct Programs<B: Backend> {
+    /// The text of modules that are not loaded yet.
+    texts: HashMap<ModuleId, Vec<u8>>,
+    modules: Table<ModuleId, Module<B>>,
+    kernels: Table<KernelId, Kernel<B>>,
+}
+
+struct Module<B: Backend> {
+    context: ContextId,
+    loaded: Arc<B::Module>,
+}
+
+struct Kernel<B: Backend> {
+    context: ContextId,
+    module: ModuleId,
+    /// Empty while it is being loaded, and for good if that failed.
+    loaded: Arc<OnceLock<B::Kernel>>,
+}
+
+impl<B: Backend> Default for Programs<B> {
+    fn default() -> Self {
+        Self {
+            texts: HashMap::new(),
+            modules: Table::new(MAX_MODULES),
+            kernels: Table::new(MAX_KERNELS),
+        }
+    }
+}
+
+impl<B: Backend> Programs<B> {
+    pub fn add_text(&mut self, command: ModuleText) -> Result<(), Failure> {
+        let waiting: usize = self.texts.values().map(Vec::len).sum();
+        if waiting + command.text.len() > MAX_MODULE_BYTES || self.texts.len() > MAX_MODULES {
+            return Err(broken(format_args!(
+                "it sent over {MAX_MODULE_BYTES} bytes of PTX"
+            )));
+        }
+        let text = self.texts.entry(command.module).or_default();
+        text.extend(command.text);
+        Ok(())
+    }
+
+    /// Forgets a context's modules. Dropping the result unloads them.
+    pub fn remove_all_of(&mut self, context: ContextId) -> impl Send + use<B> {
+        self.modules.remove_where(|m| m.context == context);
+        self.kernels.remove_where(|k| k.context == context)
+    }
+}
+
+impl<B: Backend> Dispatcher<B> {
+    pub(super) fn load_module(&mut self, command: LoadModule) -> Result<(), Failure> {
+        let context = command.context;
+        let device = self.streams.contexts.get(context)?.device;
+        let text = self.programs.texts.remove(&command.module);
+        let text = text.ok_or_else(|| unknown(command.module))?;
+        let backend = &self.common.backend;
+        let loaded = Arc::new(backend.load_module(device, text, command.variables, &self.agent)?);
+        (self.programs.modules).insert(command.module, Module { context, loaded })
+    }
+
+    pub(super) fn unload_module(&mut self, command: UnloadModule) -> Result<(), Failure> {
+        let module = self.programs.modules.remove(command.module)?;
+        let kernels = (self.programs.kernels).remove_where(|k| k.module == command.module);
+        (self.streams).after_all(Some(module.context), || drop((kernels, module)));
+        Ok(())
+    }
+
+    pub(super) fn load_kernel(&mut self, command: LoadKernel) -> Result<(), Failure> {
+        let module = self.programs.modules.get(command.module)?;
+        let (source, place) = (module.loaded.clone(), Arc::new(OnceLock::new()));
+        let kernel = Kernel {
+            context: module.context,
+            module: command.module,
+            loaded: place.clone(),
+        };
+        // A client may try again under the same handle after a failure.
+        let earlier = self.programs.kernels.replace(command.kernel, kernel)?;
+        if earlier.is_some_and(|earlier| earlier.loaded.get().is_some()) {
+            return Err(broken(format_args!("{} exists already", command.kernel)));
+        }
+        let (common, answer) = (self.common.clone(), self.answerer());
+        self.common.client.runtime().spawn_blocking(move || {
+            let outcome = common.backend.load_kernel(&source, &command);
+            answer(outcome.map(|(kernel, facts)| {
+                place.get_or_init(|| kernel);
+                facts
+            }));
+        });
+        Ok(())
+    }
+
+    pub(super) fn launch(&mut self, command: Launch) -> Result<(), Failure> {
+        let kernel = self.programs.kernels.get(command.kernel)?;
+        if kernel.context != self.streams.context_of(command.stream)? {
+            return Err(broken("it launched a kernel in another context's stream"));
+        }
+        let loaded = kernel.loaded.get().ok_or_else(|| unknown(command.kernel))?;
+        let is_ready = self.common.backend.is_ready(loaded, &command);
+        let loaded = kernel.loaded.clone();
+        let lane = self.streams.next_work(command.stream)?;
+        lane.run_if(is_ready, move |lane| {
+            lane.backend().launch(&lane.stream, loaded.wait(), &command)
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! The dispatcher: reads the client's commands in order, checks each against the objects that
+//! exist, and starts it.
+//!
+//! A handler that returns an error ends the worker. It does so only for a command that no correct
+//! client sends, or when the device fails; what a program can cause is answered instead.
+
+mod event;
+mod kernel;
+mod memory;
+mod stream;
+mod table;
+mod transfer;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+
+use quinn::RecvStream;
+use telewarp_protocol::command::{Command, Hello};
+use telewarp_protocol::frame::{Done, FrameReader, Payload};
+use telewarp_protocol::handle::{EventId, Number};
+use telewarp_protocol::{Failure, FailureKind};
+
+pub(crate) use self::stream::MAX_STREAMS;
+
+use self::event::{Event, MAX_EVENTS};
+use self::kernel::Programs;
+use self::memory::Memory;
+use self::stream::Streams;
+use self::table::Table;
+use crate::client::Client;
+use crate::lane::Common;
+use crate::{Agent, Backend};
+
+/// Everything that the client has made, and the means to run its commands.
+pub(crate) struct Dispatcher<B: Backend> {
+    common: Arc<Common<B>>,
+    agent: Agent,
+    devices: u32,
+    /// The number of the command being handled.
+    number: Number,
+    streams: Streams<B>,
+    /// What each unreleased hold waits on.
+    holds: HashMap<Number, Arc<OnceLock<()>>>,
+    events: Table<EventId, Event<B>>,
+    memory: Memory<B>,
+    programs: Programs<B>,
+}
+
+impl<B: Backend> Dispatcher<B> {
+    pub fn new(backend: B, devices: u32, client: Arc<Client>, agent: Agent) -> Self {
+        let buffers = Default::default();
+        Self {
+            common: Arc::new(Common {
+                backend,
+                client,
+                buffers,
+            }),
+            agent,
+            devices,
+            number: Number(1),
+            streams: Streams::default(),
+            holds: HashMap::new(),
+            events: Table::new(MAX_EVENTS),
+            memory: Memory::default(),
+            programs: Programs::default(),
+        }
+    }
+
+    /// Handles the first command and all that follow, until one fails or the client leaves.
+    pub fn run(
+        self,
+        hello: Hello,
+        mut commands: FrameReader<RecvStream>,
+    ) -> Result<Infallible, Failure> {
+        // Queued work may still use the objects, and the process is about to end anyway.
+        let this = Box::leak(Box::new(self));
+        let runtime = this.common.client.runtime().clone();
+        this.hello(hello)?;
+        loop {
+            let frame = runtime.block_on(commands.expect())?;
+            this.number.0 += 1;
+            if frame.number != this.number {
+                return Err(broken(format_args!("{} is out of sequence", frame.number)));
+            }
+            this.handle(Command::decode(&frame)?)?;
+        }
+    }
+
+    fn handle(&mut self, command: Command) -> Result<(), Failure> {
+        match command {
+            Command::Hello(c) => self.hello(c),
+            Command::CreateContext(c) => self.create_context(c),
+            Command::DestroyContext(c) => self.destroy_context(c),
+            Command::SynchronizeContext(c) => self.synchronize_context(c),
+            Command::Fence(_) => self.streams.fence(),
+            Command::SetStackSize(c) => self.set_stack_size(c),
+            Command::MapMemory(c) => self.map_memory(c),
+            Command::UnmapMemory(c) => self.unmap_memory(c),
+            Command::QueryMemory(c) => self.query_memory(c),
+            Command::Write(c) => self.write(c),
+            Command::Read(c) => self.read(c),
+            Command::Upload(c) => self.upload(c),
+            Command::Download(c) => self.download(c),
+            Command::CopyMemory(c) => self.copy(c),
+            Command::Fill(c) => self.fill(c),
+            Command::CreateStream(c) => self.create_stream(c),
+            Command::DestroyStream(c) => self.streams.retire(c.stream),
+            Command::SynchronizeStream(c) => self.synchronize_stream(c),
+            Command::QueryStream(c) => self.query_stream(c),
+            Command::Hold(c) => self.hold(c),
+            Command::Release(c) => self.release(c),
+            Command::RecordEvent(c) => self.record_event(c),
+            Command::WaitEvent(c) => self.wait_event(c),
+            Command::SynchronizeEvent(c) => self.synchronize_event(c),
+            Command::QueryEvent(c) => self.query_event(c),
+            Command::MeasureEvents(c) => self.measure_events(c),
+            Command::DestroyEvent(c) => self.events.remove(c.event).map(drop),
+            Command::ModuleText(c) => self.programs.add_text(c),
+            Command::LoadModule(c) => self.load_module(c),
+            Command::UnloadModule(c) => self.unload_module(c),
+            Command::LoadKernel(c) => self.load_kernel(c),
+            Command::Launch(c) => self.launch(c),
+        }
+    }
+
+    /// Answers the command being handled.
+    fn answer<R: Payload>(&self, reply: Result<R, Failure>) -> Result<(), Failure> {
+        self.common.client.answer(self.number, reply);
+        Ok(())
+    }
+
+    /// A way to answer the command being handled later, from any thread.
+    fn answerer<R: Payload>(&self) -> impl FnOnce(Result<R, Failure>) + Send + Sync + use<B, R> {
+        let (client, number) = (self.common.client.clone(), self.number);
+        move |reply| client.answer(number, reply)
+    }
+
+    /// Answers a query about whether work is done.
+    fn answer_if_done(&self, is_done: bool) -> Result<(), Failure> {
+        self.answer(is_done.then_some(Done).ok_or_else(not_ready))
+    }
+
+    fn check_device(&self, device: u32) -> Result<(), Failure> {
+        let missing = || broken(format_args!("there is no device {device}"));
+        (device < self.devices).then_some(()).ok_or_else(missing)
+    }
+}
+
+fn not_ready() -> Failure {
+    FailureKind::NOT_READY.because("not done yet")
+}
+
+/// The failure of a command that no correct client sends.
+fn broken(why: impl std::fmt::Display) -> Failure {
+    FailureKind::PROTOCOL.because(format_args!("the client broke the protocol: {why}"))
+}

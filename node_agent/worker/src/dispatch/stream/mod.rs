@@ -1,0 +1,107 @@
+//! Commands on contexts and streams.
+
+mod order;
+
+use std::sync::{Arc, OnceLock};
+
+use telewarp_protocol::Failure;
+use telewarp_protocol::command::{
+    CreateContext, CreateStream, DestroyContext, Hold, QueryStream, Release, SetStackSize,
+    SynchronizeContext, SynchronizeStream,
+};
+use telewarp_protocol::frame::Done;
+
+pub(crate) use self::order::MAX_STREAMS;
+pub(super) use self::order::Streams;
+
+use self::order::{Context, Kind};
+use super::Dispatcher;
+use super::table::unknown;
+use crate::Backend;
+use crate::lane::Lane;
+
+impl<B: Backend> Dispatcher<B> {
+    pub(super) fn create_context(&mut self, command: CreateContext) -> Result<(), Failure> {
+        let CreateContext {
+            context,
+            device,
+            legacy_stream,
+        } = command;
+        self.check_device(device)?;
+        let record = Context {
+            device,
+            legacy_stream,
+        };
+        self.streams.contexts.insert(context, record)?;
+        let lane = self.new_lane(device, 0)?;
+        self.streams.add(legacy_stream, context, Kind::Legacy, lane)
+    }
+
+    pub(super) fn destroy_context(&mut self, command: DestroyContext) -> Result<(), Failure> {
+        let context = command.context;
+        self.streams.contexts.remove(context)?;
+        self.events.remove_where(|event| event.context == context);
+        let programs = self.programs.remove_all_of(context);
+        self.streams.after_all(Some(context), || drop(programs));
+        self.streams.retire_all_of(context)
+    }
+
+    pub(super) fn synchronize_context(&self, command: SynchronizeContext) -> Result<(), Failure> {
+        self.streams.contexts.get(command.context)?;
+        let answer = self.answerer();
+        (self.streams).after_all(Some(command.context), || answer(Ok(Done)));
+        Ok(())
+    }
+
+    pub(super) fn set_stack_size(&self, command: SetStackSize) -> Result<(), Failure> {
+        let device = self.streams.contexts.get(command.context)?.device;
+        let outcome = self.common.backend.set_stack_size(device, command.bytes);
+        self.answer(outcome.map(|()| Done))
+    }
+
+    pub(super) fn create_stream(&mut self, command: CreateStream) -> Result<(), Failure> {
+        let context = *self.streams.contexts.get(command.context)?;
+        let kind = match command.blocking {
+            true => Kind::Blocking(context.legacy_stream),
+            false => Kind::NonBlocking,
+        };
+        let lane = self.new_lane(context.device, command.priority)?;
+        self.streams
+            .add(command.stream, command.context, kind, lane)
+    }
+
+    pub(super) fn synchronize_stream(&mut self, command: SynchronizeStream) -> Result<(), Failure> {
+        let answer = self.answerer();
+        (self.streams).after_stream(command.stream, || answer(Ok(Done)))
+    }
+
+    pub(super) fn query_stream(&mut self, command: QueryStream) -> Result<(), Failure> {
+        let lane = self.streams.all_work(command.stream)?;
+        let is_done = lane.is_clear() && lane.backend().stream_is_done(&lane.stream)?;
+        self.answer_if_done(is_done)
+    }
+
+    pub(super) fn hold(&mut self, command: Hold) -> Result<(), Failure> {
+        let (answer, released) = (self.answerer(), Arc::new(OnceLock::new()));
+        self.holds.insert(self.number, released.clone());
+        self.streams.next_work(command.stream)?.queue(move |lane| {
+            lane.synchronize()?;
+            answer(Ok(Done));
+            released.wait();
+            Ok(())
+        });
+        Ok(())
+    }
+
+    pub(super) fn release(&mut self, command: Release) -> Result<(), Failure> {
+        let hold = self.holds.remove(&command.hold);
+        hold.ok_or_else(|| unknown(command.hold))?
+            .get_or_init(|| ());
+        Ok(())
+    }
+
+    fn new_lane(&self, device: u32, priority: i32) -> Result<Arc<Lane<B>>, Failure> {
+        let stream = self.common.backend.create_stream(device, priority)?;
+        Ok(Lane::new(self.common.clone(), stream))
+    }
+}

@@ -1,0 +1,131 @@
+//! Commands that move or set data.
+
+use telewarp_protocol::Failure;
+use telewarp_protocol::command::{
+    CopyMemory, Data, Download, Fill, MAX_INLINE_BYTES, Read, Upload, Write,
+};
+use telewarp_protocol::frame::lost;
+use telewarp_protocol::handle::Address;
+
+use super::{Dispatcher, broken};
+use crate::lane::Lane;
+use crate::staging::BUFFER_BYTES;
+use crate::{Backend, Rows};
+
+impl<B: Backend> Dispatcher<B> {
+    pub(super) fn write(&mut self, command: Write) -> Result<(), Failure> {
+        let Write {
+            stream,
+            address,
+            data,
+        } = command;
+        self.check_inline(address, data.len())?;
+        let lane = self.streams.next_work(stream)?;
+        // The staging is locked for long while the lane is not clear.
+        let is_quick = lane.is_clear() && lane.staging.lock().has_room(data.len());
+        lane.run_if(is_quick, move |lane| {
+            let mut staging = lane.staging.lock();
+            staging.copy_in(lane, address, data.len(), |buffer| {
+                buffer.copy_from_slice(&data);
+                Ok(())
+            })
+        })
+    }
+
+    pub(super) fn read(&mut self, command: Read) -> Result<(), Failure> {
+        let (address, bytes) = (command.address, command.bytes as usize);
+        self.check_inline(address, bytes)?;
+        let answer = self.answerer();
+        self.streams.next_work(command.stream)?.queue_and_report(
+            move |lane| Ok(lane.staging.lock().copy_out(lane, address, bytes)?.to_vec()),
+            |data| answer(Ok(Data { data })),
+        );
+        Ok(())
+    }
+
+    pub(super) fn upload(&mut self, command: Upload) -> Result<(), Failure> {
+        let pieces = self.pieces(command.address, command.bytes)?;
+        let number = self.number;
+        self.streams.next_work(command.stream)?.queue(move |lane| {
+            let client = &lane.common.client;
+            let (mut source, mut staging) = (client.upload(number), lane.staging.lock());
+            for (address, bytes) in pieces {
+                staging.copy_in(lane, address, bytes, |buffer| {
+                    let receive = source.read_exact(buffer);
+                    client.runtime().block_on(receive).map_err(lost)
+                })?;
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+
+    pub(super) fn download(&mut self, command: Download) -> Result<(), Failure> {
+        let pieces = self.pieces(command.address, command.bytes)?;
+        let number = self.number;
+        let send_all = move |lane: &Lane<B>| {
+            // Only a few downloads can be open at once, so none is opened to wait for a kernel.
+            lane.synchronize()?;
+            let client = &lane.common.client;
+            let (mut sink, mut staging) = (client.download(number)?, lane.staging.lock());
+            for (address, bytes) in pieces {
+                let send = sink.write_all(staging.copy_out(lane, address, bytes)?);
+                client.runtime().block_on(send).map_err(lost)?;
+            }
+            Ok(sink)
+        };
+        // Dropping the QUIC stream ends it, which is what the client waits for.
+        (self.streams.next_work(command.stream)?).queue_and_report(send_all, drop);
+        Ok(())
+    }
+
+    pub(super) fn copy(&mut self, command: CopyMemory) -> Result<(), Failure> {
+        let rows = |start, pitch| Rows {
+            start,
+            pitch,
+            row_bytes: command.row_bytes,
+            count: command.rows,
+        };
+        let to = self.memory.check(rows(command.to, command.to_pitch))?;
+        let from = self.memory.check(rows(command.from, command.from_pitch))?;
+        let lane = self.streams.next_work(command.stream)?;
+        lane.run(move |lane| lane.backend().copy(&lane.stream, to, from))
+    }
+
+    pub(super) fn fill(&mut self, command: Fill) -> Result<(), Failure> {
+        let (value, width) = (command.value, command.element_bytes);
+        let pitch = if command.rows > 1 { command.pitch } else { 0 };
+        let aligned = (command.address.0 | pitch).is_multiple_of(width.into());
+        if !matches!(width, 1 | 2 | 4) || !aligned {
+            return Err(broken("a fill has a wrong element size, or is misaligned"));
+        }
+        let rows = self.memory.check(Rows {
+            start: command.address,
+            pitch,
+            row_bytes: command.row_elements.saturating_mul(width.into()),
+            count: command.rows,
+        })?;
+        let lane = self.streams.next_work(command.stream)?;
+        lane.run(move |lane| lane.backend().fill(&lane.stream, rows, value, width))
+    }
+
+    fn check_inline(&self, address: Address, bytes: usize) -> Result<(), Failure> {
+        if bytes > MAX_INLINE_BYTES {
+            return Err(broken(format_args!(
+                "{bytes} bytes are too many to be inline"
+            )));
+        }
+        (self.memory.check(Rows::single(address, bytes as u64))).map(drop)
+    }
+
+    /// Checks a bulk copy, and cuts it into pieces that fit a staging buffer.
+    fn pieces(
+        &self,
+        address: Address,
+        bytes: u64,
+    ) -> Result<impl Iterator<Item = (Address, usize)> + use<B>, Failure> {
+        self.memory.check(Rows::single(address, bytes))?;
+        let piece = move |at| (address.offset(at), BUFFER_BYTES.min((bytes - at) as usize));
+        Ok((0..bytes).step_by(BUFFER_BYTES).map(piece))
+    }
+}
