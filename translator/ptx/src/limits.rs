@@ -9,6 +9,10 @@ pub const IMAGE_BYTES: usize = 2 << 30;
 /// Depth of nested blocks, operands, initialisers and expressions, taken together.
 pub const NESTING: u32 = 100;
 
+/// Statements, operands, declarations and initialiser lists in one body, or outside all bodies.
+/// Each takes far more memory than its text, so this is what bounds the parser's.
+pub const ITEMS: u32 = 1 << 23;
+
 /// Bytes in one variable, and in all of a module's `.global` and `.const` variables.
 pub const VARIABLE_BYTES: u64 = 1 << 40;
 

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use crate::error::{Lines, Parsed};
 use crate::image::BYTE_ORDER_MARK;
-use crate::parser::{Outline, Parser};
+use crate::parser::{Outline, Parser, too_many_items};
 use crate::uses::Uses;
 use crate::variables::lives_in_block;
 use crate::{
@@ -136,7 +136,9 @@ impl Module {
             let message = format!("`{}` is declared but not defined", function.name);
             return Err(self.error(function.pos, message));
         };
-        parse_body(&self.text, start).map_err(|fault| fault.locate(self.lines()))
+        self.outline
+            .body(&self.text, start)
+            .map_err(|fault| fault.locate(self.lines()))
     }
 
     fn defined(&self) -> impl Iterator<Item = &Function> {
@@ -284,19 +286,25 @@ fn decode(mut bytes: Vec<u8>) -> Result<String, Error> {
     }))
 }
 
-fn parse_body(text: &str, start: Pos) -> Parsed<Block<'_>> {
-    Parser::new(text, start)?.block()
-}
-
 fn index(text: &str) -> Parsed<(Outline, Vec<Kernel>, Variables)> {
     let outline = Parser::new(text, Pos(0))?.outline()?;
     let kernels = (outline.functions.iter())
         .filter(|function| function.is_kernel && function.body.is_some())
         .map(Kernel::of)
         .collect::<Parsed<_>>()?;
-    // A body that does not parse fails when it is used, so it needs no variables.
-    let bodies = (outline.with_statics.iter()).filter_map(|&start| parse_body(text, start).ok());
-    let statics: Vec<_> = bodies.map(|body| statics_of(&body)).collect();
+    let (mut statics, mut count) = (Vec::new(), 0);
+    for &start in &outline.with_statics {
+        // A body that does not parse fails when it is used, so it needs no variables.
+        let Ok(body) = outline.body(text, start) else {
+            continue;
+        };
+        let variables = statics_of(&body);
+        count += variables.len();
+        if count > limits::ITEMS as usize {
+            return too_many_items(start);
+        }
+        statics.push(variables);
+    }
     let variables = Variables::lay_out(&outline, &statics)?;
     Ok((outline, kernels, variables))
 }

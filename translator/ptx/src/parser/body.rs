@@ -6,9 +6,8 @@ use crate::lexer::Token;
 use crate::{Block, Guard, Instruction, Name, Signature, Statement};
 
 impl<'a> Parser<'a> {
-    /// Reads from a `{` to its `}`, which stays the current token: what lies past a body is not
-    /// that body's concern.
-    pub(crate) fn block(&mut self) -> Parsed<Block<'a>> {
+    /// Reads from a `{` to its `}`, which stays the current token.
+    pub(super) fn block(&mut self) -> Parsed<Block<'a>> {
         self.expect(b'{')?;
         let mut statements = Vec::new();
         while !self.at(b'}') {
@@ -18,6 +17,7 @@ impl<'a> Parser<'a> {
     }
 
     fn statement(&mut self, into: &mut Vec<Statement<'a>>) -> Parsed<()> {
+        self.count_item()?;
         if self.skip_debug_directive()? {
             return Ok(());
         }

@@ -130,6 +130,7 @@ impl Parser<'_> {
 
     /// Completes `variable` with a name, extents and an initialiser.
     fn declarator(&mut self, mut variable: Variable) -> Parsed<Variable> {
+        self.count_item()?;
         let name = self.name()?;
         variable.pos = name.pos;
         variable.name = name.text.to_owned();

@@ -55,6 +55,7 @@ impl Parser<'_> {
         sizes: &[u64],
         start: u64,
     ) -> Parsed<u64> {
+        self.count_item()?;
         self.expect(b'{')?;
         let mut at = start;
         self.until(b'}', |parser| {
@@ -117,6 +118,7 @@ impl Parser<'_> {
 
     /// `name` or `generic(name)`, and an offset. Both mean the same address here.
     fn relocation(&mut self, offset: u64, ty: Type, mask: Option<u64>) -> Parsed<Relocation> {
+        self.count_item()?;
         let mut symbol = self.name()?;
         let mut addend = 0i64;
         if symbol.text == "generic" && self.eat(b'(')? {

@@ -20,6 +20,7 @@ pub(crate) struct Parser<'a> {
     /// Where `token` starts.
     pos: Pos,
     depth: u32,
+    items: u32,
 }
 
 impl<'a> Parser<'a> {
@@ -31,6 +32,7 @@ impl<'a> Parser<'a> {
             token,
             pos,
             depth: 0,
+            items: 0,
         })
     }
 
@@ -144,6 +146,15 @@ impl<'a> Parser<'a> {
         result
     }
 
+    /// Counts one item against [`limits::ITEMS`].
+    fn count_item(&mut self) -> Parsed<()> {
+        self.items += 1;
+        if self.items > limits::ITEMS {
+            return too_many_items(self.pos);
+        }
+        Ok(())
+    }
+
     /// Skips `{ … }` unparsed, and returns its text.
     fn skip_braces(&mut self) -> Parsed<&'a str> {
         if !self.at(b'{') {
@@ -196,4 +207,12 @@ impl<'a> Parser<'a> {
         }
         Ok(())
     }
+}
+
+pub(crate) fn too_many_items<T>(pos: Pos) -> Parsed<T> {
+    let limit = limits::ITEMS;
+    fail(
+        pos,
+        format!("more than the limit of {limit} statements, operands and declarations"),
+    )
 }

@@ -9,7 +9,7 @@ use super::Parser;
 use crate::error::{Parsed, fail};
 use crate::lexer::{Token, is_word_byte};
 use crate::{
-    Function, FunctionId, Linkage, Name, Pos, Signature, Space, Target, Variable, Version,
+    Block, Function, FunctionId, Linkage, Name, Pos, Signature, Space, Target, Variable, Version,
 };
 
 /// A module without its bodies.
@@ -21,6 +21,8 @@ pub(crate) struct Outline {
     pub function_ids: HashMap<String, FunctionId>,
     pub declarations: Vec<Variable>,
     pub declaration_indices: HashMap<String, usize>,
+    /// Where each body ends, by where it starts.
+    body_ends: HashMap<Pos, usize>,
     /// The bodies that may declare `.global` or `.const` variables.
     pub with_statics: Vec<Pos>,
 }
@@ -29,6 +31,15 @@ impl Outline {
     pub fn function(&self, name: &str) -> Option<&Function> {
         let id = self.function_ids.get(name)?;
         Some(&self.functions[id.0 as usize])
+    }
+
+    /// Parses the body at `start`. The parser sees no further than skipping went, so even where the
+    /// two disagree, parsing every body takes linear time.
+    pub fn body<'a>(&self, text: &'a str, start: Pos) -> Parsed<Block<'a>> {
+        match self.body_ends.get(&start) {
+            Some(&end) => Parser::new(&text[..end], start)?.block(),
+            None => fail(Pos(0), "this function belongs to another module"),
+        }
     }
 
     /// Adds a function, or merges it with an earlier declaration.
@@ -186,6 +197,7 @@ impl Parser<'_> {
 
     /// A function, or a declaration of variables.
     fn definition(&mut self, outline: &mut Outline) -> Parsed<()> {
+        self.count_item()?;
         let linkage = self.linkage()?;
         let is_kernel = self.eat_directive("entry")?;
         if !is_kernel && !self.eat_directive("func")? {
@@ -217,6 +229,8 @@ impl Parser<'_> {
             tuning,
             body,
         })?;
+        let span = body.map(|start| (start, start.0 as usize + text.len()));
+        outline.body_ends.extend(span);
         if may_declare_statics(text) {
             outline.with_statics.extend(body);
         }

@@ -26,6 +26,7 @@ impl<'a> Parser<'a> {
     }
 
     fn single_operand(&mut self) -> Parsed<Operand<'a>> {
+        self.count_item()?;
         match self.token {
             Token::Word("_") => self.take(Operand::Sink),
             token if is_name(token) => self.named(),
