@@ -90,14 +90,12 @@ impl Device {
         ComputeUnits(u64::MAX >> (u64::BITS - self.processor.compute_units()))
     }
 
-    /// The device's units among those that a mask names. HIP takes a mask that names none of them
-    /// for one that names all.
-    pub fn units_in(&self, mask: &[u32]) -> ComputeUnits {
+    /// The device's units among those that a mask names. HIP passes on a mask that names none of
+    /// them, and does not say what happens then; here that is an error.
+    pub fn units_in(&self, mask: &[u32]) -> Result<ComputeUnits> {
         let word = |index| mask.get(index).copied().map_or(0, u64::from);
-        match (word(0) | word(1) << 32) & self.all_units().0 {
-            0 => self.all_units(),
-            units => ComputeUnits(units),
-        }
+        let units = (word(0) | word(1) << 32) & self.all_units().0;
+        valid(units != 0).map(|()| ComputeUnits(units))
     }
 }
 

@@ -64,7 +64,7 @@ unsafe extern "C" fn hipExtStreamCreateWithCUMask(
         // SAFETY: the caller passes that many words.
         let mask = unsafe { std::slice::from_raw_parts(mask, words as usize) };
         let device = hip.current();
-        let stream = Stream::create(device, Kind::Blocking, 0, Some(device.units_in(mask)))?;
+        let stream = Stream::create(device, Kind::Blocking, 0, Some(device.units_in(mask)?))?;
         Ok(hip.streams.insert(stream))
     })
 }

@@ -37,6 +37,7 @@ CASE(the_fifth_stream_shares_a_queue_unless_it_has_a_mask) {
         gates[i] = hold(streams[i]);
     }
     hipEvent_t behind = recorded(streams[4], 0);
+    EQUAL(hipExtStreamCreateWithCUMask(&masked, 1, (uint32_t[]){0xc0}), hipErrorInvalidValue);
     OK(hipExtStreamCreateWithCUMask(&masked, 1, (uint32_t[]){0xf5}));
     OK(hipEventSynchronize(recorded(masked, 0)));
     usleep(30000);
