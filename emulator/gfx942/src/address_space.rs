@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::{FaultKind, Space};
+
 /// What kernels may do with a range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
@@ -58,7 +60,11 @@ impl AddressSpace {
             match mappings.last_mut() {
                 _ if len == 0 => {}
                 Some(last) if last.end() == start && last.access == range.access => last.len += len,
-                _ => mappings.push(Mapping { start, len, ..range }),
+                _ => mappings.push(Mapping {
+                    start,
+                    len,
+                    ..range
+                }),
             }
         }
         Self { mappings }
@@ -66,8 +72,54 @@ impl AddressSpace {
 
     /// The mapping that holds all of `bytes` and allows `access`.
     pub fn find(&self, bytes: &Range<u64>, access: Access) -> Option<Mapping> {
-        let after = self.mappings.partition_point(|mapping| mapping.start <= bytes.start);
+        let after = self
+            .mappings
+            .partition_point(|mapping| mapping.start <= bytes.start);
         let mapping = self.mappings[..after].last()?;
         mapping.allows(bytes, access).then_some(*mapping)
+    }
+}
+
+/// The global memory of one dispatch: the caller's, the code object's and the arguments.
+pub(crate) struct Global<'a> {
+    spaces: [&'a AddressSpace; 2],
+    arguments: Mapping,
+    /// The last mapping found, which most accesses hit again.
+    recent: Mapping,
+}
+
+impl<'a> Global<'a> {
+    /// # Safety
+    ///
+    /// `arguments` must be valid as for [`AddressSpace::new`].
+    pub unsafe fn new(spaces: [&'a AddressSpace; 2], arguments: Mapping) -> Self {
+        Self {
+            spaces,
+            arguments,
+            recent: arguments,
+        }
+    }
+
+    /// The mapping that allows `access` to `size` bytes at `address`.
+    #[inline(always)]
+    pub fn find(&mut self, address: u64, size: u32, access: Access) -> Result<Mapping, FaultKind> {
+        let bytes = address..address.saturating_add(size.into());
+        if !self.recent.allows(&bytes, access) {
+            self.recent = (self
+                .arguments
+                .allows(&bytes, access)
+                .then_some(self.arguments))
+            .or_else(|| {
+                self.spaces
+                    .iter()
+                    .find_map(|space| space.find(&bytes, access))
+            })
+            .ok_or(FaultKind::Memory {
+                space: Space::Global,
+                address,
+                access,
+            })?;
+        }
+        Ok(self.recent)
     }
 }

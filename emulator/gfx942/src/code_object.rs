@@ -4,16 +4,18 @@
 //! variables relative to their program counter. Nothing in the file is trusted.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
+use std::sync::{Arc, OnceLock};
 
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as Le, Object, ObjectSymbol, ObjectSymbolTable, elf};
 use serde::Deserialize;
 
 use crate::kernel::{Descriptor, Metadata};
+use crate::program::Program;
 use crate::{Access, AddressSpace, Kernel, Mapping};
 
+const OS_ABI_AMDHSA: u8 = 64;
 const MACHINE_GFX942: u32 = 0x4c;
 const METADATA_NOTE: u32 = 32;
 const R_AMDGPU_ABS64: u32 = 3;
@@ -70,7 +72,16 @@ pub(crate) struct Image {
     pub kernels: Vec<(Metadata, Descriptor)>,
     symbols: HashMap<String, Variable>,
     /// The executable segment's address in the file, and its bytes.
-    pub text: (u64, Vec<u8>),
+    text: (u64, Vec<u8>),
+    program: OnceLock<Program>,
+}
+
+impl Image {
+    /// The instructions, decoded when a kernel first runs.
+    pub fn program(&self) -> &Program {
+        self.program
+            .get_or_init(|| Program::decode(&self.text.1, self.base + self.text.0))
+    }
 }
 
 /// A loaded code object. Clones share it; it is unloaded with its last clone or [`Kernel`].
@@ -98,20 +109,27 @@ impl CodeObject {
         let file = Elf::parse(image)?;
         check_header(file.elf_header())?;
         let segments = segments(&file)?;
-        let size = segments.iter().map(|segment| segment.end()).max().unwrap_or(0) as usize;
+        let size = segments
+            .iter()
+            .map(|segment| segment.end())
+            .max()
+            .unwrap_or(0) as usize;
 
         let mut memory = vec![0u8; size + PAGE_SIZE];
         let padding = memory.as_ptr().align_offset(PAGE_SIZE);
         let loaded = &mut memory[padding..][..size];
         let base = loaded.as_ptr() as u64;
         for segment in &segments {
-            loaded[segment.address as usize..][..segment.bytes.len()].copy_from_slice(segment.bytes);
+            loaded[segment.address as usize..][..segment.bytes.len()]
+                .copy_from_slice(segment.bytes);
         }
         relocate(&file, loaded, base)?;
 
         let symbols = symbols(&file, base, size as u64);
         let kernels = metadata(&file)?.into_iter().map(|kernel| {
-            let address = symbols.get(&kernel.symbol).map(|symbol| symbol.address - base);
+            let address = symbols
+                .get(&kernel.symbol)
+                .map(|symbol| symbol.address - base);
             let descriptor = address
                 .and_then(|at| Some(Descriptor::parse(at, loaded[at as usize..].first_chunk()?)))
                 .ok_or_else(|| invalid(format!("kernel {:?} has no descriptor", kernel.name)))?;
@@ -119,8 +137,13 @@ impl CodeObject {
             Ok((kernel, descriptor))
         });
         let kernels = kernels.collect::<Result<_, LoadError>>()?;
-        let text = segments.iter().find(|segment| segment.flags & elf::PF_X != 0);
-        let mappings: Vec<_> = segments.iter().map(|segment| segment.mapping(base)).collect();
+        let text = segments
+            .iter()
+            .find(|segment| segment.flags & elf::PF_X != 0);
+        let mappings: Vec<_> = segments
+            .iter()
+            .map(|segment| segment.mapping(base))
+            .collect();
 
         let (start, len, capacity) = memory.into_raw_parts();
         start.expose_provenance();
@@ -133,6 +156,7 @@ impl CodeObject {
             mappings,
             kernels,
             symbols,
+            program: OnceLock::new(),
             text: text.map_or_else(Default::default, |text| (text.address, text.bytes.to_vec())),
         })))
     }
@@ -144,7 +168,10 @@ impl CodeObject {
 
     /// All its kernels.
     pub fn kernels(&self) -> impl Iterator<Item = Kernel> {
-        (0..self.0.kernels.len()).map(|index| Kernel { image: self.0.clone(), index })
+        (0..self.0.kernels.len()).map(|index| Kernel {
+            image: self.0.clone(),
+            index,
+        })
     }
 
     /// The exported variable of that name.
@@ -172,17 +199,27 @@ impl Segment<'_> {
     }
 
     fn mapping(&self, base: u64) -> Mapping {
-        let access = if self.flags & elf::PF_W == 0 { Access::Read } else { Access::ReadWrite };
-        Mapping { start: base + self.address, len: self.end() - self.address, access }
+        let access = if self.flags & elf::PF_W == 0 {
+            Access::Read
+        } else {
+            Access::ReadWrite
+        };
+        Mapping {
+            start: base + self.address,
+            len: self.end() - self.address,
+            access,
+        }
     }
 }
 
 fn check_header(header: &elf::FileHeader64<Le>) -> Result<(), LoadError> {
-    if header.e_machine(Le) != elf::EM_AMDGPU || header.e_ident.os_abi != elf::ELFOSABI_AMDGPU_HSA {
+    if header.e_machine(Le) != elf::EM_AMDGPU || header.e_ident.os_abi != OS_ABI_AMDHSA {
         return Err(invalid("it is not an ELF file for amdgcn-amd-amdhsa"));
     }
     if header.e_type(Le) != elf::ET_DYN {
-        return Err(invalid("it is not a shared object; link it with `ld.lld -shared`"));
+        return Err(invalid(
+            "it is not a shared object; link it with `ld.lld -shared`",
+        ));
     }
     match header.e_flags(Le) & 0xff {
         MACHINE_GFX942 => Ok(()),
@@ -191,15 +228,26 @@ fn check_header(header: &elf::FileHeader64<Le>) -> Result<(), LoadError> {
 }
 
 fn segments<'a>(file: &Elf<'a>) -> Result<Vec<Segment<'a>>, LoadError> {
-    let loadable = file.elf_program_headers().iter().filter(|it| it.p_type(Le) == elf::PT_LOAD);
+    let loadable = file
+        .elf_program_headers()
+        .iter()
+        .filter(|it| it.p_type(Le) == elf::PT_LOAD);
     let segment = |header: &elf::ProgramHeader64<Le>| {
         let (address, size) = (header.p_vaddr(Le), header.p_memsz(Le));
-        let bytes = header.data(Le, file.data()).ok().filter(|bytes| bytes.len() as u64 <= size);
+        let bytes = header
+            .data(Le, file.data())
+            .ok()
+            .filter(|bytes| bytes.len() as u64 <= size);
         let bytes = bytes.ok_or_else(|| invalid("a segment is cut off"))?;
         if address.saturating_add(size) > MAX_LOADED_SIZE {
             return Err(invalid("its segments span more than 1 GiB"));
         }
-        Ok(Segment { address, size, bytes, flags: header.p_flags(Le) })
+        Ok(Segment {
+            address,
+            size,
+            bytes,
+            flags: header.p_flags(Le),
+        })
     };
     loadable.map(segment).collect()
 }
@@ -207,9 +255,24 @@ fn segments<'a>(file: &Elf<'a>) -> Result<Vec<Segment<'a>>, LoadError> {
 fn relocate(file: &Elf<'_>, loaded: &mut [u8], base: u64) -> Result<(), LoadError> {
     use object::{RelocationFlags::Elf as Kind, RelocationTarget::Symbol};
     for (offset, relocation) in file.dynamic_relocations().into_iter().flatten() {
-        let target = match (relocation.flags(), relocation.target(), file.dynamic_symbol_table()) {
-            (Kind { r_type: R_AMDGPU_RELATIVE64 }, ..) => 0,
-            (Kind { r_type: R_AMDGPU_ABS64 }, Symbol(index), Some(table)) => {
+        let target = match (
+            relocation.flags(),
+            relocation.target(),
+            file.dynamic_symbol_table(),
+        ) {
+            (
+                Kind {
+                    r_type: R_AMDGPU_RELATIVE64,
+                },
+                ..,
+            ) => 0,
+            (
+                Kind {
+                    r_type: R_AMDGPU_ABS64,
+                },
+                Symbol(index),
+                Some(table),
+            ) => {
                 let symbol = table.symbol_by_index(index)?;
                 if symbol.is_undefined() {
                     return Err(LoadError::UndefinedSymbol(symbol.name()?.into()));
@@ -218,9 +281,13 @@ fn relocate(file: &Elf<'_>, loaded: &mut [u8], base: u64) -> Result<(), LoadErro
             }
             (kind, ..) => return Err(invalid(format!("unsupported relocation {kind:?}"))),
         };
-        let place = loaded.get_mut(offset as usize..).and_then(<[u8]>::first_chunk_mut);
-        *place.ok_or_else(|| invalid("a relocation lies outside the segments"))? =
-            base.wrapping_add(target).wrapping_add_signed(relocation.addend()).to_le_bytes();
+        let place = loaded
+            .get_mut(offset as usize..)
+            .and_then(<[u8]>::first_chunk_mut);
+        *place.ok_or_else(|| invalid("a relocation lies outside the segments"))? = base
+            .wrapping_add(target)
+            .wrapping_add_signed(relocation.addend())
+            .to_le_bytes();
     }
     Ok(())
 }
@@ -231,7 +298,10 @@ fn symbols(file: &Elf<'_>, base: u64, size: u64) -> HashMap<String, Variable> {
         .filter(|symbol| symbol.kind() == object::SymbolKind::Data && !symbol.is_undefined())
         .filter(|symbol| symbol.address().saturating_add(symbol.size()) <= size)
         .filter_map(|symbol| {
-            let variable = Variable { address: base + symbol.address(), size: symbol.size() };
+            let variable = Variable {
+                address: base + symbol.address(),
+                size: symbol.size(),
+            };
             Some((symbol.name().ok()?.to_owned(), variable))
         })
         .collect()
@@ -246,7 +316,9 @@ fn metadata(file: &Elf<'_>) -> Result<Vec<Metadata>, LoadError> {
 
     let mut kernels = None;
     for header in file.elf_program_headers() {
-        let Some(mut notes) = header.notes(Le, file.data())? else { continue };
+        let Some(mut notes) = header.notes(Le, file.data())? else {
+            continue;
+        };
         while let Some(note) = notes.next()? {
             if note.name() == b"AMDGPU" && note.n_type(Le) == METADATA_NOTE {
                 let mut reader = rmp_serde::Deserializer::from_read_ref(note.desc());
@@ -261,9 +333,15 @@ fn metadata(file: &Elf<'_>) -> Result<Vec<Metadata>, LoadError> {
 }
 
 fn check_arguments(kernel: &Metadata) -> Result<(), LoadError> {
-    let ends = kernel.arguments.iter().map(|it| it.offset.saturating_add(it.size));
+    let ends = kernel
+        .arguments
+        .iter()
+        .map(|it| it.offset.saturating_add(it.size));
     if kernel.kernarg_size > MAX_KERNARG_SIZE || ends.max() > Some(kernel.kernarg_size) {
-        return Err(invalid(format!("kernel {:?} has impossible argument sizes", kernel.name)));
+        return Err(invalid(format!(
+            "kernel {:?} has impossible argument sizes",
+            kernel.name
+        )));
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! The device, and what is asked of it.
 
-use crate::{AddressSpace, Fault, FaultKind, Kernel};
+use crate::dispatch::{self, Plan};
+use crate::lanes::WideHost;
+use crate::{AddressSpace, Fault, Kernel};
 
 /// A set of compute units: bit `n` stands for unit `n`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +34,14 @@ impl<'a> Launch<'a> {
     /// A launch on all units, with no dynamic LDS and HIP's default stack of 1 KiB.
     pub fn new(grid: [u32; 3], block: [u32; 3], arguments: &'a [u8]) -> Self {
         let compute_units = ComputeUnits::ALL;
-        Self { grid, block, dynamic_lds: 0, stack_size: 1024, arguments, compute_units }
+        Self {
+            grid,
+            block,
+            dynamic_lds: 0,
+            stack_size: 1024,
+            arguments,
+            compute_units,
+        }
     }
 }
 
@@ -50,6 +59,7 @@ pub struct Counts {
 pub struct Device {
     pub(crate) units: u32,
     pub(crate) threads: usize,
+    pub(crate) host: Option<WideHost>,
     pub(crate) flag_half_wave_barriers: bool,
 }
 
@@ -62,19 +72,31 @@ impl Device {
         Self {
             units: compute_units.clamp(1, Self::MAX_COMPUTE_UNITS),
             threads: usize::MAX,
+            host: WideHost::detect(),
             flag_half_wave_barriers: false,
         }
     }
 
     /// Limits the host threads that work on one dispatch. The default is one for each core.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: threads.max(1), ..self }
+        Self {
+            threads: threads.max(1),
+            ..self
+        }
+    }
+
+    /// Runs the code meant for hosts without AVX2, whatever this host has. Results are the same.
+    pub fn portable(self) -> Self {
+        Self { host: None, ..self }
     }
 
     /// Makes it a fault for one half of a wave to reach `s_barrier` while the other is masked off,
     /// and then for the other to reach one alone. The hardware counts those as two arrivals.
     pub fn flag_half_wave_barriers(self, flag_half_wave_barriers: bool) -> Self {
-        Self { flag_half_wave_barriers, ..self }
+        Self {
+            flag_half_wave_barriers,
+            ..self
+        }
     }
 
     /// How many compute units the device has.
@@ -92,8 +114,11 @@ impl Device {
         launch: &Launch<'_>,
         memory: &AddressSpace,
     ) -> Result<Counts, Fault> {
-        let _ = (launch, memory);
-        let kind = FaultKind::UnknownInstruction("at the kernel's entry".into());
-        Err(Fault { kind, kernel: kernel.name().into(), pc: None })
+        let refused = |kind| Fault {
+            kind,
+            kernel: kernel.name().into(),
+            pc: None,
+        };
+        dispatch::run(&Plan::new(self, kernel, launch, memory).map_err(refused)?)
     }
 }

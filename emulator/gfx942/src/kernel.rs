@@ -2,11 +2,14 @@
 //! hardware reads.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use crate::code_object::Image;
+use crate::isa::Registers;
+use crate::wave::AGPR_BASE;
 use crate::{LDS_SIZE, WAVE_SIZE};
 
 /// LDS is allocated in pieces of this many bytes.
@@ -66,11 +69,11 @@ pub(crate) struct Descriptor {
     scratch_size: u32,
     pub rsrc1: u32,
     pub rsrc2: u32,
-    pub rsrc3: u32,
+    rsrc3: u32,
     /// Which user SGPRs the kernel wants, and whether its stack is dynamic.
     pub properties: u16,
     /// How many dwords of arguments go into SGPRs, and from which dword on.
-    pub preload: u16,
+    preload: u16,
 }
 
 impl Descriptor {
@@ -93,11 +96,28 @@ impl Descriptor {
     }
 
     /// VGPRs and AGPRs together.
-    pub fn vector_registers(&self) -> u32 {
+    fn vector_registers(&self) -> u32 {
         ((self.rsrc1 & 63) + 1) * 8
     }
 
-    pub fn scalar_registers(&self) -> u32 {
+    pub fn allocated(&self) -> Registers {
+        let total = self.vector_registers() as u16;
+        let vgprs = total.min(((self.rsrc3 as u16 & 63) + 1) * 4);
+        let sgprs = (self.scalar_registers() as u16).min(Registers::MAX_SGPRS);
+        Registers {
+            sgprs,
+            vgprs,
+            agprs: (total - vgprs).min(AGPR_BASE),
+        }
+    }
+
+    /// The dwords of the arguments that a wave finds in its SGPRs.
+    pub fn preloaded(&self) -> Range<usize> {
+        let first = usize::from(self.preload >> 7);
+        first..first + usize::from(self.preload & 127)
+    }
+
+    fn scalar_registers(&self) -> u32 {
         ((self.rsrc1 >> 6 & 15) / 2 + 1) * 16
     }
 }
@@ -135,8 +155,14 @@ impl Kernel {
 
     /// Bytes up to the end of the last explicit argument.
     pub fn explicit_size(&self) -> u32 {
-        let explicit = self.arguments().iter().filter(|argument| !argument.is_hidden());
-        explicit.map(|argument| argument.offset + argument.size).max().unwrap_or(0)
+        let explicit = self
+            .arguments()
+            .iter()
+            .filter(|argument| !argument.is_hidden());
+        explicit
+            .map(|argument| argument.offset + argument.size)
+            .max()
+            .unwrap_or(0)
     }
 
     /// Bytes of LDS that a workgroup needs before any dynamic LDS.
@@ -176,8 +202,15 @@ impl Kernel {
             .min(VECTOR_REGISTERS_PER_SIMD / descriptor.vector_registers())
             .min(SCALAR_REGISTERS_PER_SIMD / descriptor.scalar_registers().min(100));
         let by_waves = waves_per_simd * SIMDS_PER_UNIT / lanes.div_ceil(WAVE_SIZE).max(1);
-        let granules = self.lds_size().saturating_add(dynamic_lds).div_ceil(LDS_GRANULE);
-        by_waves.min((LDS_SIZE / LDS_GRANULE).checked_div(granules).unwrap_or(u32::MAX))
+        let granules = self
+            .lds_size()
+            .saturating_add(dynamic_lds)
+            .div_ceil(LDS_GRANULE);
+        by_waves.min(
+            (LDS_SIZE / LDS_GRANULE)
+                .checked_div(granules)
+                .unwrap_or(u32::MAX),
+        )
     }
 }
 

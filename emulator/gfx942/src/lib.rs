@@ -10,13 +10,19 @@
 mod address_space;
 mod code_object;
 mod device;
+mod dispatch;
 mod fault;
+mod isa;
 mod kernel;
+mod lanes;
+mod program;
+mod wave;
 
 pub use address_space::{Access, AddressSpace, Mapping};
 pub use code_object::{CodeObject, LoadError, Variable};
 pub use device::{ComputeUnits, Counts, Device, Launch};
 pub use fault::{Fault, FaultKind, Space};
+pub use isa::{Disassembly, disassemble};
 pub use kernel::{Argument, Kernel};
 
 /// Lanes in a wave.
