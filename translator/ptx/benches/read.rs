@@ -9,7 +9,7 @@ use std::time::Instant;
 use telewarp_ptx::{Module, image};
 
 /// With 1,278 kernels, this makes 33 MB.
-const STEPS_PER_KERNEL: usize = 110;
+const STEPS_PER_KERNEL: usize = 119;
 
 fn generate(kernels: usize) -> Result<String, std::fmt::Error> {
     let mut text = String::from(".version 8.8\n.target sm_80\n.address_size 64\n");

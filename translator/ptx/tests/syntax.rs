@@ -156,6 +156,20 @@ fn variables_fill_one_block() {
 }
 
 #[test]
+fn the_parts_of_a_linked_module_merge() {
+    let first = ".extern .global .u8 a; .weak .global .u8 b = 1; .weak .func f() {}";
+    let second = ".version 8.5 .target sm_86 .visible .global .u8 a = 2; .weak .global .u8 b = 3;
+                  .visible .func f() { ret; }";
+    let module = parse(&[first, second].concat()).unwrap();
+    assert_eq!(module.target().sm, 86);
+    assert_eq!(module.variables().contents(0)[0].bytes, [2, 1]);
+    let [strong] = module.functions() else {
+        panic!("{:?}", module.functions())
+    };
+    assert_eq!(module.body(strong).unwrap().statements.len(), 1);
+}
+
+#[test]
 fn zeros_take_no_memory() {
     let module = parse(".global .u8 a[2][1 << 38] = {{1}, {2}};").unwrap();
     let chunks = [(0, 1), (1 << 38, 2)].map(|(offset, byte)| Chunk {
