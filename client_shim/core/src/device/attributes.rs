@@ -1,0 +1,57 @@
+//! `CUdevice_attribute`. A feature that Telewarp does not offer reads as 0.
+
+use super::{Device, limits};
+use crate::{Error, Result};
+
+/// The highest attribute of CUDA 13.5.
+const LAST: u32 = 161;
+
+impl Device {
+    /// The value of an attribute, by its number in `cuda.h`.
+    pub fn attribute(&self, attribute: u32) -> Result<i32> {
+        let info = &self.info;
+        let value = match attribute {
+            1 => limits::BLOCK_THREADS,
+            2..=4 => limits::BLOCK[attribute as usize - 2],
+            5..=7 => limits::GRID[attribute as usize - 5],
+            8 => limits::SHARED_BYTES,
+            9 => 64 << 10, // TOTAL_CONSTANT_MEMORY
+            10 => limits::WARP_THREADS,
+            11 => i32::MAX as u32, // MAX_PITCH
+            12 | 82 => limits::REGISTERS,
+            13 => info.clock_khz,
+            14 | 30 => limits::ALIGNMENT as u32, // of textures and surfaces
+            15 => 1,                             // GPU_OVERLAP
+            16 => info.compute_units,
+            31 => 1, // CONCURRENT_KERNELS
+            32 => info.architecture.contains("sramecc+").into(),
+            33 => self.pci().bus,
+            34 => self.pci().device,
+            36 => info.memory_clock_khz,
+            37 => info.memory_bus_bits,
+            38 => info.l2_cache_bytes,
+            39 => limits::UNIT_THREADS,
+            40 => 2, // ASYNC_ENGINE_COUNT
+            41 => 1, // UNIFIED_ADDRESSING
+            50 => self.pci().domain,
+            51 => 32, // TEXTURE_PITCH_ALIGNMENT
+            75 => limits::CAPABILITY.0,
+            76 => limits::CAPABILITY.1,
+            78 => 1,      // STREAM_PRIORITIES_SUPPORTED
+            79 | 80 => 1, // GLOBAL_ and LOCAL_L1_CACHE_SUPPORTED
+            81 => limits::UNIT_SHARED_BYTES,
+            87 => 2, // SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
+            97 => limits::SHARED_BYTES_OPT_IN,
+            99 => 1, // HOST_REGISTER_SUPPORTED
+            106 => limits::UNIT_BLOCKS,
+            111 => limits::SHARED_BYTES_RESERVED,
+            113 => 1,                   // READ_ONLY_HOST_REGISTER_SUPPORTED
+            126 | 149 => 1,             // MEM_SYNC_ and LOCALITY_DOMAIN_COUNT
+            131 | 134 => return Ok(-1), // NUMA_ID and HOST_NUMA_ID: none
+            157 => info.compute_units,  // LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT
+            _ if (1..=LAST).contains(&attribute) => 0,
+            _ => return Err(Error::InvalidValue),
+        };
+        Ok(value.try_into().unwrap_or(i32::MAX))
+    }
+}

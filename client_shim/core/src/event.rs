@@ -1,0 +1,134 @@
+//! Events. One exists only in the client until it is first recorded.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use telewarp_protocol::command::{
+    DestroyEvent, Hold, MeasureEvents, QueryEvent, RecordEvent, Release, SynchronizeEvent,
+    WaitEvent,
+};
+use telewarp_protocol::frame::Call;
+use telewarp_protocol::handle::EventId;
+
+use crate::context::{self, Context};
+use crate::handle::object;
+use crate::stream::Stream;
+use crate::stream::host_work::{Outstanding, TRANSFERS};
+use crate::{Error, Handle, Result, log};
+
+const BLOCKING_SYNC: u32 = 1;
+const DISABLE_TIMING: u32 = 2;
+const INTERPROCESS: u32 = 4;
+
+/// A point in a stream that can be waited for and timed.
+pub struct Event {
+    id: EventId,
+    pub(crate) context: Arc<Context>,
+    timed: bool,
+    recorded: AtomicBool,
+}
+
+object!(Event, InvalidHandle);
+
+impl Event {
+    /// Creates an event in the current context.
+    pub fn create(flags: u32) -> Result<Handle<Self>> {
+        let context = context::current()?;
+        context.worker.check()?;
+        let timed = flags & DISABLE_TIMING == 0;
+        let shared = flags & INTERPROCESS != 0;
+        if flags & !(BLOCKING_SYNC | DISABLE_TIMING | INTERPROCESS) != 0 || (shared && timed) {
+            return Err(Error::InvalidValue);
+        }
+        if shared {
+            return Err(log::unsupported("an interprocess event"));
+        }
+        let handle = Handle::fresh();
+        handle.register(Self {
+            id: EventId(handle.0),
+            context,
+            timed,
+            recorded: AtomicBool::new(false),
+        });
+        Ok(handle)
+    }
+
+    /// Destroys an event; streams that wait for it go on waiting.
+    pub fn destroy(handle: Handle<Self>) -> Result {
+        let this = handle.take()?;
+        match this.remote() {
+            Some(event) => this.context.worker.send(&DestroyEvent { event }),
+            None => this.context.worker.check(),
+        }
+    }
+
+    fn remote(&self) -> Option<EventId> {
+        self.recorded.load(Ordering::Acquire).then_some(self.id)
+    }
+
+    /// Moves the event to the end of a stream of its own context.
+    pub fn record(&self, stream: &Stream) -> Result {
+        if stream.context.id != self.context.id {
+            return Err(Error::InvalidHandle);
+        }
+        stream.enqueue(|stream| RecordEvent {
+            stream,
+            event: self.id,
+            timed: self.timed,
+        })?;
+        self.recorded.store(true, Ordering::Release);
+        Ok(())
+    }
+
+    /// Makes a stream of any context wait for the latest record.
+    pub fn hold_up(&self, stream: &Stream) -> Result {
+        let waiter = stream.context.worker.clone();
+        let Some(event) = self.remote() else {
+            return waiter.check();
+        };
+        if Arc::ptr_eq(&waiter, &self.context.worker) {
+            return stream.enqueue(|stream| WaitEvent { stream, event });
+        }
+        // Between nodes the news travels through this process.
+        self.context.worker.check()?;
+        let (stream, outstanding) = (stream.ready()?, Outstanding::new());
+        let hold = waiter.link().request(&Hold { stream }, drop)?;
+        let holder = waiter.clone();
+        let release = TRANSFERS.defer(move |_| {
+            drop(outstanding);
+            let _ = holder.link().send(&Release { hold });
+        });
+        let link = self.context.worker.link();
+        let asked = release.and_then(|then| Ok(link.request(&SynchronizeEvent { event }, then)?));
+        if asked.is_err() {
+            waiter.send(&Release { hold })?;
+        }
+        asked.map(drop)
+    }
+
+    /// Waits for the latest record.
+    pub fn synchronize(&self) -> Result {
+        self.ask(|event| SynchronizeEvent { event })
+    }
+
+    /// Fails with [`Error::NotReady`] until the latest record is reached.
+    pub fn query(&self) -> Result {
+        self.ask(|event| QueryEvent { event })
+    }
+
+    fn ask<C: Call>(&self, question: impl FnOnce(EventId) -> C) -> Result {
+        match self.remote() {
+            Some(event) => self.context.worker.call(&question(event)).map(drop),
+            None => self.context.worker.check(),
+        }
+    }
+
+    /// The milliseconds from this event to another.
+    pub fn time_until(&self, other: &Self) -> Result<f32> {
+        let comparable = self.timed && other.timed && self.context.id == other.context.id;
+        let both = self.remote().zip(other.remote()).filter(|_| comparable);
+        let (start, end) = both.ok_or(Error::InvalidHandle)?;
+        let elapsed = self.context.worker.call(&MeasureEvents { start, end })?;
+        Ok(elapsed.milliseconds)
+    }
+}

@@ -1,0 +1,164 @@
+//! The program's own memory: the one place where the core reads and writes through raw pointers.
+
+use std::{ptr, slice};
+
+use crate::{Address, Error, Result};
+
+/// The smallest page of any machine that this runs on.
+const PAGE: usize = 4096;
+
+/// A pointer that the program passed, to host or to device memory.
+///
+/// If it points to host memory, the program vouches for as many bytes as its call names, for as
+/// long as CUDA says. The rest of the crate checks for null and keeps within those bounds.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Pointer(usize);
+
+impl Pointer {
+    /// The pointer's value, in the address space that host and devices share.
+    pub fn address(self) -> Address {
+        Address(self.0 as u64)
+    }
+
+    /// Whether it is null.
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(crate) fn offset(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes as usize))
+    }
+
+    fn raw(self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.0)
+    }
+
+    pub(crate) fn bytes(&self, length: usize) -> &[u8] {
+        // SAFETY: see the type's comment.
+        unsafe { slice::from_raw_parts(self.raw(), length) }
+    }
+
+    pub(crate) fn bytes_mut(&mut self, length: usize) -> &mut [u8] {
+        // SAFETY: see the type's comment.
+        unsafe { slice::from_raw_parts_mut(self.raw(), length) }
+    }
+
+    /// An element of an array of pointers.
+    pub(crate) fn pointer_at(self, index: usize) -> Self {
+        // SAFETY: see the type's comment.
+        unsafe { self.raw().cast::<Self>().add(index).read_unaligned() }
+    }
+
+    /// Copies between two places in host memory, which may overlap.
+    pub(crate) fn copy_from(self, from: Self, length: usize) {
+        // SAFETY: see the type's comment.
+        unsafe { ptr::copy(from.raw(), self.raw(), length) };
+    }
+
+    /// As many of the first `length` bytes as can be read, for data whose length is not vouched for.
+    pub(crate) fn readable(&self, length: usize) -> &[u8] {
+        let mut known = 0;
+        while known < length && page_is_readable(self.0 + known) {
+            known += PAGE - (self.0 + known) % PAGE;
+        }
+        match known.min(length) {
+            0 => &[],
+            length => self.bytes(length),
+        }
+    }
+
+    /// The bytes before the first NUL or the first unreadable page.
+    pub(crate) fn text(&self) -> &[u8] {
+        let mut known = 0;
+        while page_is_readable(self.0 + known) {
+            let room = PAGE - (self.0 + known) % PAGE;
+            // SAFETY: the rest of this page is readable.
+            let length = unsafe { libc::strnlen(self.raw().add(known).cast(), room) };
+            known += length;
+            if length < room {
+                break;
+            }
+        }
+        if known == 0 { &[] } else { self.bytes(known) }
+    }
+}
+
+/// Asks the kernel, with a call that no sandbox forbids: `rt_sigprocmask` reads its argument
+/// before it rejects the operation.
+fn page_is_readable(address: usize) -> bool {
+    const NO_SUCH_OPERATION: libc::c_long = -1;
+    const SET_BYTES: usize = 8;
+    let page = address - address % PAGE;
+    // SAFETY: the call fails either way, and so changes nothing.
+    unsafe {
+        let call = libc::SYS_rt_sigprocmask;
+        libc::syscall(call, NO_SUCH_OPERATION, page, 0usize, SET_BYTES);
+    }
+    page != 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}
+
+/// Whole pages that the shim allocated for the program.
+pub(crate) struct Pages {
+    start: Pointer,
+    bytes: usize,
+}
+
+impl Pages {
+    pub fn new(bytes: usize) -> Result<Self> {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: a new mapping, wherever there is room.
+        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(Error::OutOfMemory);
+        }
+        let start = Pointer(start.expose_provenance());
+        Ok(Self { start, bytes })
+    }
+
+    pub fn start(&self) -> Pointer {
+        self.start
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made.
+        unsafe { libc::munmap(self.start.raw().cast(), self.bytes) };
+    }
+}
+
+/// Leaves the program's signals to the program's threads.
+pub(crate) fn block_signals() {
+    let mut all = std::mem::MaybeUninit::uninit();
+    // SAFETY: `sigfillset` initialises the set before it is read.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_stops_at_an_unreadable_page() {
+        let pages = Pages::new(3 * PAGE).unwrap();
+        let mut start = pages.start();
+        start.bytes_mut(3 * PAGE).fill(b'x');
+        let last = start.offset(2 * PAGE as u64);
+        // SAFETY: the page is this test's own.
+        let protected = unsafe { libc::mprotect(last.raw().cast(), PAGE, libc::PROT_NONE) };
+        assert_eq!(protected, 0);
+
+        let mut inside = start.offset(10);
+        assert_eq!(inside.readable(100).len(), 100);
+        assert_eq!(inside.readable(usize::MAX).len(), 2 * PAGE - 10);
+        assert_eq!(inside.text().len(), 2 * PAGE - 10);
+        inside.bytes_mut(PAGE + 1)[PAGE] = 0;
+        assert_eq!(inside.text().len(), PAGE);
+        assert!(last.readable(1).is_empty() && Pointer(0).text().is_empty());
+    }
+}

@@ -1,0 +1,134 @@
+//! Kernel launches. Once a kernel is loaded, one neither waits nor allocates here.
+
+use std::cell::Cell;
+
+use telewarp_protocol::command::Launch;
+
+use crate::device::limits;
+use crate::host::Pointer;
+use crate::module::{Function, Kernel};
+use crate::stream::Stream;
+use crate::{Error, Handle, Result};
+
+/// The keys of the `extra` list.
+const END: u64 = 0;
+const BUFFER_POINTER: u64 = 1;
+const BUFFER_SIZE: u64 = 2;
+
+/// The size of a launch.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared_bytes: u32,
+}
+
+/// A launch's arguments, in one of CUDA's two ways.
+#[derive(Clone, Copy)]
+pub struct Arguments {
+    /// A pointer to each, or null.
+    pub each: Pointer,
+    /// A list of keys and values that names one packed buffer, or null.
+    pub extra: Pointer,
+}
+
+impl Shape {
+    /// Checks the shape against the device's limits and the kernel's, and counts a block's threads.
+    fn check(&self, function: &Function) -> Result<u32> {
+        let within = |axes: [u32; 3], most: [u32; 3]| {
+            (axes.into_iter().zip(most)).all(|(axis, most)| (1..=most).contains(&axis))
+        };
+        if !within(self.grid, limits::GRID) || !within(self.block, limits::BLOCK) {
+            return Err(Error::InvalidValue);
+        }
+        let (threads, kernel) = (self.block.iter().product(), &function.kernel);
+        let shared = self.dynamic_shared_bytes;
+        if threads > kernel.max_threads()
+            || (kernel.signature.required_threads).is_some_and(|block| block != self.block)
+            || (shared > 0 && shared > function.max_dynamic_shared_bytes()?)
+        {
+            return Err(Error::InvalidValue);
+        }
+        Ok(threads)
+    }
+}
+
+impl Arguments {
+    /// Lays the arguments out as the kernel expects them, with zeros between them.
+    fn pack(self, kernel: &Kernel, packed: &mut Vec<u8>) -> Result {
+        let parameters = &kernel.signature.params;
+        packed.clear();
+        packed.resize(kernel.signature.param_bytes as usize, 0);
+        match (self.each.is_null(), self.extra.is_null()) {
+            (false, false) => return Err(Error::InvalidValue),
+            _ if parameters.is_empty() => {}
+            (true, true) => return Err(Error::InvalidValue),
+            (false, true) => {
+                for (index, parameter) in parameters.iter().enumerate() {
+                    let place = &mut packed[parameter.offset as usize..][..parameter.size as usize];
+                    place
+                        .copy_from_slice(required(self.each.pointer_at(index))?.bytes(place.len()));
+                }
+            }
+            (true, false) => {
+                let (buffer, bytes) = self.buffer()?;
+                // The padding after the last parameter may be there or not.
+                let needed = parameters.last().map_or(0, |last| last.offset + last.size) as usize;
+                if bytes < needed {
+                    return Err(Error::InvalidValue);
+                }
+                packed[..needed].copy_from_slice(buffer.bytes(needed));
+            }
+        }
+        Ok(())
+    }
+
+    fn buffer(self) -> Result<(Pointer, usize)> {
+        let (mut buffer, mut bytes) = (None, None);
+        for index in (0..).step_by(2) {
+            let value = || required(self.extra.pointer_at(index + 1));
+            match self.extra.pointer_at(index).address().0 {
+                END => break,
+                BUFFER_POINTER => buffer = Some(value()?),
+                BUFFER_SIZE => bytes = Some(value()?.pointer_at(0).address().0 as usize),
+                _ => return Err(Error::InvalidValue),
+            }
+        }
+        buffer.zip(bytes).ok_or(Error::InvalidValue)
+    }
+}
+
+fn required(pointer: Pointer) -> Result<Pointer> {
+    (!pointer.is_null())
+        .then_some(pointer)
+        .ok_or(Error::InvalidValue)
+}
+
+impl Stream {
+    /// Launches a function of this stream's context, or a library's kernel.
+    pub fn launch(&self, function: Handle<Function>, shape: Shape, arguments: Arguments) -> Result {
+        thread_local! {
+            static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+        }
+        let function = Function::resolve(function, || Ok(self.context.clone()))?;
+        if function.module.context.id != self.context.id {
+            return Err(Error::InvalidHandle);
+        }
+        let threads = shape.check(&function)?;
+        let mut packed = SPARE_BUFFER.try_with(Cell::take).unwrap_or_default();
+        arguments.pack(&function.kernel, &mut packed)?;
+        function.load_for(threads, shape.dynamic_shared_bytes)?;
+        let launch = Launch {
+            stream: self.ready()?,
+            kernel: function.id(),
+            grid: shape.grid,
+            block: shape.block,
+            dynamic_shared_bytes: shape.dynamic_shared_bytes,
+            arguments: packed,
+        };
+        self.context.worker.send(&launch)?;
+        let _ = SPARE_BUFFER.try_with(|spare| spare.set(launch.arguments));
+        Ok(())
+    }
+}

@@ -1,0 +1,38 @@
+//! What the shim tells the user: single lines on standard error that start with `telewarp: `.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::Write;
+
+use parking_lot::Mutex;
+
+use crate::Error;
+
+/// Past this many different messages, a program is looping over something.
+const MOST_REMEMBERED: usize = 1024;
+
+/// Writes one line. Control characters, which a program's own text may bring, become spaces.
+pub fn say(message: impl Display) {
+    let line = format!("telewarp: {message}").replace(char::is_control, " ") + "\n";
+    // One write, so that threads do not interleave; a closed stderr is the program's business.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Writes a line unless this process has written it before.
+pub fn say_once(message: impl Display) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let message = message.to_string();
+    // With a limit, because in a forked child the lock's holder may not exist.
+    let fresh = SAID
+        .try_lock_for(std::time::Duration::from_millis(100))
+        .is_none_or(|mut said| said.len() < MOST_REMEMBERED && said.insert(message.clone()));
+    if fresh {
+        say(message);
+    }
+}
+
+/// Refuses something that CUDA offers and Telewarp does not, and names it once.
+pub fn unsupported(what: impl Display) -> Error {
+    say_once(format_args!("{what} is not supported"));
+    Error::NotSupported
+}

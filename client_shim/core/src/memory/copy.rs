@@ -1,0 +1,368 @@
+//! Copies in every direction, and fills. Each is checked against the allocations before it is sent.
+
+use std::sync::{Arc, mpsc};
+
+use telewarp_protocol::command::{CopyMemory, Fence, Fill, Hold, MAX_INLINE_BYTES, Release};
+
+use super::shape::{Extent, Pitch, Run};
+use super::{Allocation, slabs};
+use crate::context::Context;
+use crate::host::Pointer;
+use crate::stream::Stream;
+use crate::stream::host_work::{self, Outstanding, TRANSFERS};
+use crate::{Error, Result};
+
+/// How much of a copy between nodes is in this process at a time.
+const RELAY_BYTES: u64 = 16 << 20;
+
+/// Whether the program takes a call's work to be done when it returns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    Synchronous,
+    Asynchronous,
+}
+
+/// One side of a copy.
+#[derive(Clone, Copy)]
+pub struct Side {
+    start: Pointer,
+    pitch: Pitch,
+    /// Whether the call says that it is device memory. The address decides in the end.
+    must_be_known: bool,
+}
+
+enum Place {
+    Device(Arc<Context>),
+    Pinned,
+    Pageable,
+}
+
+impl Side {
+    /// Memory that the call says is a device's.
+    pub fn device(start: Pointer) -> Self {
+        Self {
+            must_be_known: true,
+            ..Self::any(start)
+        }
+    }
+
+    /// Host memory, or memory of either kind.
+    pub fn any(start: Pointer) -> Self {
+        Self {
+            start,
+            pitch: Pitch::default(),
+            must_be_known: false,
+        }
+    }
+
+    /// The same memory in rows of `row` bytes and slices of `rows` rows, from a corner inside it.
+    pub fn pitched(self, row: u64, rows: u64, [x, y, z]: [u64; 3]) -> Result<Self> {
+        let slice = row.checked_mul(rows).ok_or(Error::InvalidValue)?;
+        let corner = || (z.checked_mul(slice)?.checked_add(y.checked_mul(row)?)?).checked_add(x);
+        let corner = corner().filter(|&corner| corner == 0 || !self.start.is_null());
+        Ok(Self {
+            start: self.start.offset(corner.ok_or(Error::InvalidValue)?),
+            pitch: Pitch { row, slice },
+            ..self
+        })
+    }
+
+    fn place(&self, extent: Extent) -> Result<Place> {
+        let address = self.start.address();
+        let span = extent.span(self.pitch).ok_or(Error::InvalidValue)?;
+        let plausible = !self.start.is_null() && address.0.saturating_add(span) <= i64::MAX as u64;
+        match Allocation::at(address)? {
+            Some(found) if !found.covers(address, span) => Err(Error::InvalidValue),
+            Some(found) if found.on_device() => Ok(Place::Device(found.context.clone())),
+            Some(_) => Ok(Place::Pinned),
+            None if self.must_be_known || !plausible => Err(Error::InvalidValue),
+            None if slabs::is_device_address(address) => Err(Error::InvalidValue),
+            None => Ok(Place::Pageable),
+        }
+    }
+}
+
+/// A copy.
+#[derive(Clone, Copy)]
+pub struct Transfer {
+    pub to: Side,
+    pub from: Side,
+    pub extent: Extent,
+}
+
+impl Transfer {
+    /// A copy of one row.
+    pub fn linear(to: Side, from: Side, bytes: u64) -> Self {
+        let extent = Extent::linear(bytes);
+        Self { to, from, extent }
+    }
+
+    /// Does the copy in a stream's order.
+    pub fn run(self, stream: &Stream, timing: Timing) -> Result {
+        stream.context.worker.check()?;
+        if self.extent.is_empty() {
+            return Ok(());
+        }
+        let later = |host: &Place| timing == Timing::Asynchronous && matches!(host, Place::Pinned);
+        match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
+            (Place::Device(to), Place::Device(from)) if !Arc::ptr_eq(&to.worker, &from.worker) => {
+                stream.synchronize()?;
+                self.relay(&Stream::legacy(to), &Stream::legacy(from))
+            }
+            (Place::Device(to), Place::Device(from)) => on_node(to.clone(), stream, timing, |on| {
+                // A synchronous copy between contexts follows the work of both.
+                if timing == Timing::Synchronous && to.id != from.id {
+                    on.context.worker.send(&Fence)?;
+                }
+                self.within_node(on)
+            }),
+            (Place::Device(to), host) => on_node(to, stream, timing, |on| match host_work::any() {
+                true if later(&host) => self.upload_later(on),
+                busy => self.upload(
+                    on,
+                    busy && (timing == Timing::Synchronous || self.is_bulk()),
+                ),
+            }),
+            (host, Place::Device(from)) => on_node(from, stream, Timing::Asynchronous, |on| {
+                match later(&host) {
+                    true => self.download_later(on),
+                    false => self.download(on),
+                }
+            }),
+            _ => self.within_host(stream),
+        }
+    }
+
+    fn runs(&self) -> impl Iterator<Item = Run> + use<> {
+        self.extent.runs(self.to.pitch, self.from.pitch)
+    }
+
+    /// Each run's destination, source and length.
+    fn pieces(self) -> impl Iterator<Item = (Pointer, Pointer, usize)> {
+        let (to, from) = (self.to.start, self.from.start);
+        (self.runs()).map(move |run| (to.offset(run.to), from.offset(run.from), run.bytes as usize))
+    }
+
+    fn is_bulk(&self) -> bool {
+        (self.runs().next()).is_some_and(|run| run.bytes > MAX_INLINE_BYTES as u64)
+    }
+
+    fn within_host(self, stream: &Stream) -> Result {
+        if host_work::any() {
+            catch_up(stream)?;
+        }
+        for (to, from, bytes) in self.pieces() {
+            to.copy_from(from, bytes);
+        }
+        Ok(())
+    }
+
+    fn within_node(self, stream: &Stream) -> Result {
+        let Self { to, from, extent } = self;
+        (0..extent.slices).try_for_each(|slice| {
+            stream.enqueue(|stream| CopyMemory {
+                stream,
+                to: to.start.address().offset(slice * to.pitch.slice),
+                to_pitch: to.pitch.row.max(extent.row_bytes),
+                from: from.start.address().offset(slice * from.pitch.slice),
+                from_pitch: from.pitch.row.max(extent.row_bytes),
+                row_bytes: extent.row_bytes,
+                rows: extent.rows,
+            })
+        })
+    }
+
+    /// Reads the source now; or first waits, if host work may change it or be crowded out by it.
+    fn upload(self, stream: &Stream, wait: bool) -> Result {
+        if wait {
+            catch_up(stream)?;
+        }
+        let (link, stream) = (stream.context.worker.link(), stream.ready()?);
+        for (to, from, bytes) in self.pieces() {
+            link.upload(stream, to.address(), from.bytes(bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Reads the source when the stream gets there.
+    fn upload_later(self, stream: &Stream) -> Result {
+        let (link, stream) = (stream.context.worker.link(), stream.ready()?);
+        let (places, uploads) = mpsc::channel();
+        let on_turn = TRANSFERS.defer(move |turn: std::result::Result<_, _>| {
+            for (upload, from, bytes, _outstanding) in uploads {
+                // Once the link has failed, the program is free to drop the buffer.
+                if turn.is_ok() {
+                    let _ = send(upload, from, bytes);
+                }
+            }
+        })?;
+        let hold = link.request(&Hold { stream }, on_turn)?;
+        link.send(&Release { hold })?;
+        for (to, from, bytes) in self.pieces() {
+            let upload = link.begin_upload(stream, to.address(), bytes)?;
+            let _ = places.send((upload, from, bytes, Outstanding::new()));
+        }
+        Ok(())
+    }
+
+    fn download(self, stream: &Stream) -> Result {
+        host_work::may_wait()?;
+        let mut pieces = self.pieces();
+        if let (Some((mut to, from, bytes)), None) = (pieces.next(), pieces.next()) {
+            let link = stream.context.worker.link();
+            return Ok(link.download(stream.ready()?, from.address(), to.bytes_mut(bytes))?);
+        }
+        self.download_later(stream)?;
+        stream.synchronize()
+    }
+
+    fn download_later(self, stream: &Stream) -> Result {
+        let (link, stream) = (stream.context.worker.link(), stream.ready()?);
+        for (to, from, bytes) in self.pieces() {
+            let outstanding = Outstanding::new();
+            link.download_later(stream, from.address(), bytes, move |offset, piece| {
+                let _held_until_the_last_piece = &outstanding;
+                (to.offset(offset as u64).bytes_mut(piece.len())).copy_from_slice(piece);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Copies between nodes through this process, and waits for that.
+    fn relay(self, to_stream: &Stream, from_stream: &Stream) -> Result {
+        let [up, down] = [to_stream, from_stream].map(|stream| stream.context.worker.link());
+        catch_up(to_stream)?;
+        let mut buffer = Vec::new();
+        for (to, from, bytes) in self.pieces() {
+            for done in (0..bytes as u64).step_by(RELAY_BYTES as usize) {
+                buffer.resize((bytes as u64 - done).min(RELAY_BYTES) as usize, 0);
+                down.download(
+                    from_stream.ready()?,
+                    from.offset(done).address(),
+                    &mut buffer,
+                )?;
+                up.upload(to_stream.ready()?, to.offset(done).address(), &buffer)?;
+            }
+        }
+        to_stream.synchronize()
+    }
+}
+
+fn send(upload: telewarp_protocol::link::PendingUpload, from: Pointer, bytes: usize) -> Result {
+    Ok(upload.send(from.bytes(bytes))?)
+}
+
+/// Waits for all that a new command in the stream would wait for, other streams' work included.
+fn catch_up(stream: &Stream) -> Result {
+    host_work::may_wait()?;
+    let (link, stream) = (stream.context.worker.link(), stream.ready()?);
+    let (reached, turn) = mpsc::channel();
+    let hold = link.request(&Hold { stream }, move |turn| drop(reached.send(turn)))?;
+    link.send(&Release { hold })?;
+    turn.recv().map_err(|_| Error::Unknown)??;
+    Ok(())
+}
+
+/// Runs `work` on the node that has `owner`'s memory. If the stream is elsewhere, the two are kept
+/// in order by waiting for each.
+fn on_node(
+    owner: Arc<Context>,
+    stream: &Stream,
+    timing: Timing,
+    work: impl FnOnce(&Stream) -> Result,
+) -> Result {
+    if !Arc::ptr_eq(&owner.worker, &stream.context.worker) {
+        stream.synchronize()?;
+        let there = Stream::legacy(owner);
+        work(&there)?;
+        return there.synchronize();
+    }
+    work(stream)?;
+    match timing {
+        Timing::Synchronous => stream.promise(),
+        Timing::Asynchronous => Ok(()),
+    }
+}
+
+/// Sets rows of elements to one value.
+#[derive(Clone, Copy)]
+pub struct Filling {
+    start: Pointer,
+    value: u32,
+    element_bytes: u8,
+    row_elements: u64,
+    pitch: u64,
+    rows: u64,
+}
+
+impl Filling {
+    /// Sets `count` elements of one, two or four bytes.
+    pub fn new<T: Into<u32>>(start: Pointer, value: T, count: u64) -> Self {
+        Self {
+            start,
+            value: value.into(),
+            element_bytes: size_of::<T>() as u8,
+            row_elements: count,
+            pitch: 0,
+            rows: 1,
+        }
+    }
+
+    /// Does the same in several rows.
+    #[must_use]
+    pub fn rows(self, rows: u64, pitch: u64) -> Self {
+        let pitch = if rows > 1 { pitch } else { 0 };
+        Self {
+            rows,
+            pitch,
+            ..self
+        }
+    }
+
+    /// Fills in a stream's order.
+    pub fn run(self, stream: &Stream, timing: Timing) -> Result {
+        stream.context.worker.check()?;
+        let element = u64::from(self.element_bytes);
+        let row_bytes = (self.row_elements.checked_mul(element)).ok_or(Error::InvalidValue)?;
+        let extent = Extent {
+            rows: self.rows,
+            ..Extent::linear(row_bytes)
+        };
+        if extent.is_empty() {
+            return Ok(());
+        }
+        if !(self.start.address().0 | self.pitch).is_multiple_of(element) {
+            return Err(Error::InvalidValue);
+        }
+        let side = Side::device(self.start).pitched(self.pitch, 0, [0; 3])?;
+        let Place::Device(owner) = side.place(extent)? else {
+            return self.in_host(stream, row_bytes as usize, timing);
+        };
+        on_node(owner, stream, timing, |on| {
+            on.enqueue(|stream| Fill {
+                stream,
+                address: self.start.address(),
+                value: self.value,
+                element_bytes: self.element_bytes,
+                row_elements: self.row_elements,
+                pitch: self.pitch.max(row_bytes),
+                rows: self.rows,
+            })
+        })
+    }
+
+    fn in_host(self, stream: &Stream, row_bytes: usize, timing: Timing) -> Result {
+        stream.call_host(move |turn| {
+            let pattern = &self.value.to_le_bytes()[..self.element_bytes.into()];
+            for row in (0..self.rows).filter(|_| turn.is_ok()) {
+                let mut start = self.start.offset(row * self.pitch);
+                let elements = start.bytes_mut(row_bytes).chunks_exact_mut(pattern.len());
+                elements.for_each(|element| element.copy_from_slice(pattern));
+            }
+        })?;
+        match timing {
+            Timing::Synchronous => stream.synchronize(),
+            Timing::Asynchronous => Ok(()),
+        }
+    }
+}

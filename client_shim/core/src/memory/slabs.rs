@@ -1,0 +1,166 @@
+//! Gets slabs from a worker for its devices' heaps, and gives them back.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, RwLock};
+use telewarp_protocol::command::{MAPPING_GRANULE, MapMemory, QueryMemory, UnmapMemory};
+use telewarp_protocol::link::Link;
+
+use super::heap::{Heap, SHARED_SLAB_BYTES};
+use super::ranges::FreeRanges;
+use crate::context::Context;
+use crate::device::limits::ALIGNMENT;
+use crate::{Address, Error, Result};
+
+/// A heap keeps idle slabs up to this fraction of its device's memory, and at least one shared one.
+const IDLE_FRACTION: u64 = 16;
+
+/// Unmapped addresses after each slab, so that slabs never touch.
+const GUARD_BYTES: u64 = MAPPING_GRANULE;
+
+/// The ranges of all links so far. Those of dead ones stay, so that stale pointers are known.
+static DEVICE_RANGES: RwLock<Vec<Range<Address>>> = RwLock::new(Vec::new());
+
+/// Whether an address is, or was, set aside for device memory.
+pub(super) fn is_device_address(address: Address) -> bool {
+    let ranges = DEVICE_RANGES.read();
+    ranges.iter().any(|range| range.contains(&address))
+}
+
+/// A worker's memory. No lock here is held while the worker is asked.
+pub(crate) struct Slabs {
+    heaps: Vec<Mutex<Heap>>,
+    space: Arc<Space>,
+}
+
+/// The link's addresses, which the network thread takes back when a slab is unmapped.
+struct Space {
+    state: Mutex<SpaceState>,
+    unmapped: Condvar,
+}
+
+struct SpaceState {
+    free: FreeRanges,
+    unmapping_bytes: Vec<u64>,
+}
+
+impl Slabs {
+    pub fn new(link: &Link) -> Self {
+        let addresses = link.addresses();
+        DEVICE_RANGES.write().push(addresses.clone());
+        let limits = link.devices().iter().map(|device| device.memory_bytes);
+        let limits = limits.map(|bytes| (bytes / IDLE_FRACTION).max(SHARED_SLAB_BYTES));
+        let state = SpaceState {
+            free: FreeRanges::from(addresses.start.0..addresses.end.0),
+            unmapping_bytes: vec![0; link.devices().len()],
+        };
+        Self {
+            heaps: limits.map(|limit| Mutex::new(Heap::new(limit))).collect(),
+            space: Arc::new(Space {
+                state: Mutex::new(state),
+                unmapped: Condvar::new(),
+            }),
+        }
+    }
+}
+
+/// The heap of a context's device.
+pub(super) struct DeviceHeap<'a> {
+    context: &'a Context,
+    heap: &'a Mutex<Heap>,
+    space: &'a Arc<Space>,
+    device: u32,
+}
+
+impl<'a> DeviceHeap<'a> {
+    pub fn of(context: &'a Context) -> Self {
+        let (slabs, device) = (&context.worker.slabs, context.device.index);
+        Self {
+            context,
+            heap: &slabs.heaps[device as usize],
+            space: &slabs.space,
+            device,
+        }
+    }
+
+    pub fn allocate(&self, bytes: u64) -> Result<Address> {
+        self.context.worker.check()?;
+        if bytes > self.context.device.memory_bytes() {
+            return Err(Error::OutOfMemory);
+        }
+        let bytes = bytes.next_multiple_of(ALIGNMENT);
+        if let Some(start) = self.heap.lock().allocate(bytes) {
+            return Ok(Address(start));
+        }
+        let needed = bytes.next_multiple_of(MAPPING_GRANULE);
+        let slab = match self.map(needed.max(SHARED_SLAB_BYTES)) {
+            Err(Error::OutOfMemory) => {
+                self.trim();
+                self.wait_for_unmapping()?;
+                self.map(needed)
+            }
+            other => other,
+        }?;
+        Ok(Address(self.heap.lock().grow(slab, bytes)))
+    }
+
+    /// The caller has made sure that no later work can overtake earlier work on this memory.
+    pub fn free(&self, start: Address, bytes: u64) {
+        let end = start.0 + bytes.next_multiple_of(ALIGNMENT);
+        let surplus = self.heap.lock().free(start.0..end);
+        surplus.into_iter().for_each(|slab| self.unmap(slab));
+    }
+
+    /// Gives back every idle slab.
+    pub fn trim(&self) {
+        let idle = self.heap.lock().trim(0);
+        idle.into_iter().for_each(|slab| self.unmap(slab));
+    }
+
+    /// What could still be allocated: here, and from the node.
+    pub fn free_bytes(&self) -> Result<u64> {
+        self.wait_for_unmapping()?;
+        let device = self.device;
+        let on_node = self.context.worker.call(&QueryMemory { device })?.bytes;
+        Ok(on_node + self.heap.lock().free_bytes())
+    }
+
+    fn map(&self, bytes: u64) -> Result<Range<u64>> {
+        let start = self.space.state.lock().free.take(bytes + GUARD_BYTES);
+        let start = start.ok_or(Error::OutOfMemory)?;
+        let mapped = self.context.worker.call(&MapMemory {
+            device: self.device,
+            address: Address(start),
+            bytes,
+        });
+        if mapped.is_err() {
+            let mut state = self.space.state.lock();
+            state.free.give(start..start + bytes + GUARD_BYTES);
+        }
+        mapped.map(|_| start..start + bytes)
+    }
+
+    fn unmap(&self, slab: Range<u64>) {
+        let (device, bytes) = (self.device as usize, slab.end - slab.start);
+        self.space.state.lock().unmapping_bytes[device] += bytes;
+        let (address, space) = (Address(slab.start), self.space.clone());
+        let done = move || {
+            let mut state = space.state.lock();
+            state.free.give(slab.start..slab.end + GUARD_BYTES);
+            state.unmapping_bytes[device] -= bytes;
+            space.unmapped.notify_all();
+        };
+        let (link, on_reply) = (self.context.worker.link(), done.clone());
+        if (link.request(&UnmapMemory { address }, move |_| on_reply())).is_err() {
+            done();
+        }
+    }
+
+    fn wait_for_unmapping(&self) -> Result {
+        crate::stream::host_work::may_wait()?;
+        let busy = |state: &mut SpaceState| state.unmapping_bytes[self.device as usize] > 0;
+        (self.space.unmapped).wait_while(&mut self.space.state.lock(), busy);
+        Ok(())
+    }
+}

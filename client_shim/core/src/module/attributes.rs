@@ -1,0 +1,140 @@
+//! `CUfunction_attribute`.
+
+use std::sync::Arc;
+
+use telewarp_ptx::Space;
+
+use super::{Function, Kernel};
+use crate::context::{self, Primary};
+use crate::device::{Device, Ordinal, limits};
+use crate::{Error, Result, log};
+
+const MAX_THREADS_PER_BLOCK: u32 = 0;
+const SHARED_SIZE_BYTES: u32 = 1;
+const CONST_SIZE_BYTES: u32 = 2;
+const LOCAL_SIZE_BYTES: u32 = 3;
+const NUM_REGS: u32 = 4;
+const PTX_VERSION: u32 = 5;
+const BINARY_VERSION: u32 = 6;
+const CACHE_MODE_CA: u32 = 7;
+const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
+const PREFERRED_SHARED_MEMORY_CARVEOUT: u32 = 9;
+/// These concern clusters and later features, which 8.6 lacks.
+const FIRST_ABSENT: u32 = 10;
+const LAST_ABSENT: u32 = 17;
+
+/// What a program has set: on a function, or on its kernel for a whole device.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Choices {
+    max_dynamic_shared_bytes: Option<u32>,
+    carveout_percent: Option<i32>,
+}
+
+impl Choices {
+    fn set(&mut self, attribute: u32, value: i32, static_shared_bytes: u32) -> Result {
+        let room = limits::SHARED_BYTES_OPT_IN.saturating_sub(static_shared_bytes);
+        match attribute {
+            MAX_DYNAMIC_SHARED_SIZE_BYTES if (0..=room as i32).contains(&value) => {
+                self.max_dynamic_shared_bytes = Some(value as u32);
+            }
+            PREFERRED_SHARED_MEMORY_CARVEOUT if (-1..=100).contains(&value) => {
+                self.carveout_percent = Some(value);
+            }
+            FIRST_ABSENT..=LAST_ABSENT if value == 0 => {}
+            FIRST_ABSENT..=LAST_ABSENT => {
+                return Err(log::unsupported(format_args!(
+                    "function attribute {attribute}"
+                )));
+            }
+            _ => return Err(Error::InvalidValue),
+        }
+        Ok(())
+    }
+}
+
+impl Kernel {
+    /// The most threads that a block of it may have.
+    pub fn max_threads(&self) -> u32 {
+        let bound = self
+            .signature
+            .required_threads
+            .or(self.signature.max_threads);
+        let threads = bound.map(|axes| axes.into_iter().fold(1, u32::saturating_mul));
+        threads.unwrap_or(u32::MAX).clamp(1, limits::BLOCK_THREADS)
+    }
+
+    /// An attribute on a device: that of its function in the current context, if that is there,
+    /// or else in the device's primary context.
+    pub fn attribute(self: &Arc<Self>, device: &'static Device, attribute: u32) -> Result<i32> {
+        if let Ok(context) = context::current()
+            && context.device.ordinal == device.ordinal
+        {
+            return self.function_in(&context)?.attribute(attribute);
+        }
+        let context = Primary::retain(device)?.get();
+        let value = context.and_then(|context| self.function_in(&context)?.attribute(attribute));
+        device.primary.release()?;
+        value
+    }
+
+    /// Sets an attribute for all its functions on a device, except where they have their own.
+    pub fn set_attribute(&self, device: Ordinal, attribute: u32, value: i32) -> Result {
+        let shared = self.static_shared_bytes()?;
+        let mut choices = self.choices.lock();
+        let choices = choices.entry(device).or_default();
+        choices.set(attribute, value, shared)
+    }
+}
+
+impl Function {
+    fn chosen<T>(&self, field: impl Fn(&Choices) -> Option<T>) -> Option<T> {
+        let own = field(&self.choices.lock());
+        let device = self.module.context.device.ordinal;
+        own.or_else(|| field(self.kernel.choices.lock().get(&device)?))
+    }
+
+    /// The most dynamic shared memory that a launch may ask for.
+    pub fn max_dynamic_shared_bytes(&self) -> Result<u32> {
+        let default = limits::SHARED_BYTES.saturating_sub(self.kernel.static_shared_bytes()?);
+        Ok((self.chosen(|choices| choices.max_dynamic_shared_bytes)).unwrap_or(default))
+    }
+
+    /// Sets an attribute.
+    pub fn set_attribute(&self, attribute: u32, value: i32) -> Result {
+        let shared = self.kernel.static_shared_bytes()?;
+        self.choices.lock().set(attribute, value, shared)
+    }
+
+    /// An attribute. Only the two that come from the translated code need the worker.
+    pub fn attribute(&self, attribute: u32) -> Result<i32> {
+        let ptx = self.kernel.library.ptx()?;
+        let capability = limits::CAPABILITY.0 * 10 + limits::CAPABILITY.1;
+        let value = match attribute {
+            MAX_THREADS_PER_BLOCK => self.kernel.max_threads(),
+            SHARED_SIZE_BYTES => self.kernel.static_shared_bytes()?,
+            CONST_SIZE_BYTES => {
+                let slots = ptx.variables().iter();
+                let constants = slots.filter(|slot| slot.space == Space::Const);
+                let bytes: u64 = constants.map(|slot| slot.size).sum();
+                bytes.try_into().unwrap_or(u32::MAX)
+            }
+            LOCAL_SIZE_BYTES => self.load()?.local_bytes,
+            NUM_REGS => {
+                // Capped so that a program's own arithmetic agrees that the largest block fits.
+                let most = limits::REGISTERS / self.kernel.max_threads();
+                (self.load()?.registers).clamp(1, most.min(limits::THREAD_REGISTERS))
+            }
+            PTX_VERSION => ptx.target().sm,
+            BINARY_VERSION => capability,
+            MAX_DYNAMIC_SHARED_SIZE_BYTES => self.max_dynamic_shared_bytes()?,
+            PREFERRED_SHARED_MEMORY_CARVEOUT => {
+                return Ok(self
+                    .chosen(|choices| choices.carveout_percent)
+                    .unwrap_or(-1));
+            }
+            CACHE_MODE_CA | FIRST_ABSENT..=LAST_ABSENT => 0,
+            _ => return Err(Error::InvalidValue),
+        };
+        Ok(value.try_into().unwrap_or(i32::MAX))
+    }
+}

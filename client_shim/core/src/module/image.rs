@@ -1,0 +1,139 @@
+//! From what a program hands over (PTX, a fatbin, its wrapper or a cubin) to indexed PTX.
+
+use std::path::Path;
+
+use telewarp_protocol::command::MAX_MODULE_BYTES;
+use telewarp_ptx::image::{self, Extent, ImageError, Kind, WRAPPER_DATA_OFFSET};
+
+use crate::Error;
+use crate::host::Pointer;
+
+const MAGIC_BYTES: usize = 4;
+
+/// Why an image cannot be loaded: CUDA's code, and the line for the user and the JIT log.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct LoadError {
+    pub code: Error,
+    pub message: String,
+}
+
+impl From<Error> for LoadError {
+    fn from(code: Error) -> Self {
+        let message = code.to_string();
+        Self { code, message }
+    }
+}
+
+impl From<LoadError> for Error {
+    fn from(error: LoadError) -> Self {
+        error.code
+    }
+}
+
+impl From<ImageError> for LoadError {
+    fn from(error: ImageError) -> Self {
+        let code = match error {
+            ImageError::NoPtx { .. } => Error::NoBinaryForGpu,
+            _ => Error::InvalidImage,
+        };
+        let message = error.to_string();
+        Self { code, message }
+    }
+}
+
+impl From<telewarp_ptx::Error> for LoadError {
+    fn from(error: telewarp_ptx::Error) -> Self {
+        Self {
+            code: Error::InvalidPtx,
+            message: format!("invalid PTX: {error}"),
+        }
+    }
+}
+
+/// Device code, as it was handed over.
+pub enum Image {
+    /// In the program's memory.
+    InPlace(Pointer),
+    /// Read from a file, or copied.
+    Owned(Vec<u8>),
+}
+
+impl Image {
+    /// The image at a pointer.
+    pub fn at(pointer: Pointer) -> crate::Result<Self> {
+        if pointer.readable(1).is_empty() {
+            return Err(Error::InvalidValue);
+        }
+        if Kind::of(pointer.readable(MAGIC_BYTES)) != Kind::Wrapper {
+            return Ok(Self::InPlace(pointer));
+        }
+        let field = pointer.offset(WRAPPER_DATA_OFFSET as u64);
+        let whole = field.readable(size_of::<Pointer>()).len() == size_of::<Pointer>();
+        let fatbin = whole.then(|| field.pointer_at(0));
+        let fatbin = fatbin.filter(|fatbin| !fatbin.readable(1).is_empty());
+        fatbin.map(Self::InPlace).ok_or(Error::InvalidImage)
+    }
+
+    /// The image in a file.
+    pub fn in_file(path: &Path) -> crate::Result<Self> {
+        let contents = path.is_file().then(|| std::fs::read(path).ok()).flatten();
+        contents.map(Self::Owned).ok_or(Error::FileNotFound)
+    }
+
+    /// A copy that outlives the program's.
+    #[must_use]
+    pub fn into_owned(self) -> Self {
+        match self {
+            Self::InPlace(_) => Self::Owned(self.bytes().to_vec()),
+            owned => owned,
+        }
+    }
+
+    /// Whether it is PTX text, and not a container that a compiler made.
+    pub(super) fn is_text(&self) -> bool {
+        let magic = match self {
+            Self::InPlace(pointer) => pointer.readable(MAGIC_BYTES),
+            Self::Owned(bytes) => bytes,
+        };
+        Kind::of(magic) == Kind::Ptx
+    }
+
+    /// The image as far as its headers say and memory goes; the reader reports one that is cut off.
+    fn bytes(&self) -> &[u8] {
+        let pointer = match self {
+            Self::Owned(bytes) => return bytes,
+            Self::InPlace(pointer) if self.is_text() => return pointer.text(),
+            Self::InPlace(pointer) => pointer,
+        };
+        let mut known = pointer.readable(MAGIC_BYTES);
+        loop {
+            match image::extent(known) {
+                Ok(Extent::Exact(bytes)) => return pointer.readable(bytes),
+                Ok(Extent::Need(bytes)) => {
+                    known = pointer.readable(bytes);
+                    if known.len() < bytes {
+                        return known;
+                    }
+                }
+                Err(_) => return known,
+            }
+        }
+    }
+
+    /// Indexes the PTX. Text, which the program may have generated, is checked whole.
+    pub(super) fn read(&self) -> Result<telewarp_ptx::Module, LoadError> {
+        let text = image::ptx(self.bytes())?;
+        if text.len() > MAX_MODULE_BYTES {
+            return Err(LoadError {
+                code: Error::InvalidImage,
+                message: format!("a module's PTX is over {} MiB", MAX_MODULE_BYTES >> 20),
+            });
+        }
+        let module = telewarp_ptx::Module::read(text)?;
+        if self.is_text() {
+            module.check()?;
+        }
+        Ok(module)
+    }
+}

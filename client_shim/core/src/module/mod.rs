@@ -1,0 +1,264 @@
+//! Device code. Nothing reaches the worker until a kernel or a variable is first needed.
+//!
+//! A [`Library`] and its [`Kernel`]s belong to no context; a [`Module`] and its [`Function`]s are
+//! their instances in one. `cuModuleLoad` makes a library that only its module knows.
+
+mod attributes;
+mod image;
+mod library;
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use telewarp_protocol::command::{
+    Fill, KernelFacts, LoadKernel, LoadModule, MAX_INLINE_BYTES, UnloadModule,
+};
+use telewarp_protocol::handle::{KernelId, ModuleId};
+
+use self::attributes::Choices;
+pub use self::image::{Image, LoadError};
+pub(crate) use self::library::forget_context;
+pub use self::library::{Kernel, Library};
+
+use crate::context::{self, Context};
+use crate::device::limits::ALIGNMENT;
+use crate::handle::{Object, object};
+use crate::memory::{self, Kind};
+use crate::stream::Stream;
+use crate::{Address, Error, Handle, Result, log};
+
+/// A library's code and variables in one context.
+pub struct Module {
+    handle: Handle<Self>,
+    /// Where its code comes from.
+    pub library: Arc<Library>,
+    /// Its owner.
+    pub context: Arc<Context>,
+    owns_library: bool,
+    remote: Mutex<Remote>,
+}
+
+/// What the worker has of a module.
+#[derive(Default)]
+struct Remote {
+    /// The allocation that holds the variables, and their aligned start in it.
+    variables: Option<(Address, Address)>,
+    has_text: bool,
+}
+
+object!(Module, InvalidHandle);
+
+impl Module {
+    /// Loads an image into the current context.
+    pub fn load(image: Image) -> std::result::Result<Handle<Self>, LoadError> {
+        let context = context::current()?;
+        context.worker.check()?;
+        let library = Library::load(image, true)?;
+        Ok(library.find_or_add_module(&context, true).handle)
+    }
+
+    /// Unloads a module that [`Module::load`] made, once its launches are done.
+    pub fn unload(handle: Handle<Self>) -> Result {
+        let module = handle.get()?;
+        if !module.owns_library {
+            return Err(Error::NotPermitted);
+        }
+        Library::unload(module.library.handle())?;
+        module.context.worker.check()
+    }
+
+    fn new(library: Arc<Library>, context: Arc<Context>, owns_library: bool) -> Arc<Self> {
+        let handle = Handle::fresh();
+        handle.register(Self {
+            handle,
+            library,
+            context,
+            owns_library,
+            remote: Mutex::default(),
+        })
+    }
+
+    fn end(&self) -> Result {
+        Function::registry().take_if(|function| function.module.handle == self.handle);
+        let remote = std::mem::take(&mut *self.remote.lock());
+        if remote.has_text {
+            let module = self.id();
+            self.context
+                .worker
+                .link()
+                .send(&UnloadModule { module })
+                .ok();
+        }
+        let free = |(allocation, _)| memory::free_later(allocation, Kind::Variables);
+        remote.variables.map_or(Ok(()), free)
+    }
+
+    /// The handle that the program has.
+    pub fn handle(&self) -> Handle<Self> {
+        self.handle
+    }
+
+    fn id(&self) -> ModuleId {
+        ModuleId(self.handle.0)
+    }
+
+    /// A kernel's function, by name.
+    pub fn function(&self, name: &str) -> Result<Arc<Function>> {
+        self.library.kernel(name)?.function_in(&self.context)
+    }
+
+    /// A variable's address and size, by name.
+    pub fn variable(&self, name: &str) -> Result<(Address, u64)> {
+        let slot = self.library.ptx()?.variables().get(name);
+        let slot = slot.ok_or(Error::NotFound)?;
+        if slot.managed {
+            return Err(log::unsupported("a __managed__ variable"));
+        }
+        let start = self.variables(&mut self.remote.lock())?;
+        Ok((start.offset(slot.offset), slot.size))
+    }
+
+    /// The block of its variables, allocated and initialised on first use.
+    fn variables(&self, remote: &mut Remote) -> Result<Address> {
+        let variables = self.library.ptx()?.variables();
+        if let Some((_, start)) = remote.variables {
+            return Ok(start);
+        } else if variables.size() == 0 {
+            return Ok(Address(0));
+        }
+        let align = variables.align().max(ALIGNMENT);
+        let bytes = variables.size().saturating_add(align - ALIGNMENT);
+        let allocation = memory::allocate(self.context.clone(), bytes, Kind::Variables)?;
+        let start = Address(allocation.0.next_multiple_of(align));
+
+        // A stream of its own, because any of the program's may be held up.
+        let own = Stream::open(self.context.clone(), false, 0)?;
+        let (worker, stream) = (&self.context.worker, own.id());
+        worker.send(&Fill {
+            stream,
+            address: start,
+            value: 0,
+            element_bytes: 1,
+            row_elements: variables.size(),
+            pitch: variables.size(),
+            rows: 1,
+        })?;
+        for chunk in variables.contents(start.0) {
+            let offsets = (chunk.offset..).step_by(MAX_INLINE_BYTES);
+            for (piece, offset) in chunk.bytes.chunks(MAX_INLINE_BYTES).zip(offsets) {
+                worker.link().upload(stream, start.offset(offset), piece)?;
+            }
+        }
+        own.promise()?;
+        own.close()?;
+        remote.variables = Some((allocation, start));
+        Ok(start)
+    }
+
+    fn send_text(&self) -> Result {
+        let mut remote = self.remote.lock();
+        if !remote.has_text {
+            let (worker, module) = (&self.context.worker, self.id());
+            let variables = self.variables(&mut remote)?;
+            let text = self.library.ptx()?.text().as_bytes();
+            worker.link().send_module_text(module, text)?;
+            worker.send(&LoadModule {
+                module,
+                context: self.context.id,
+                variables,
+            })?;
+            remote.has_text = true;
+        }
+        Ok(())
+    }
+}
+
+/// A kernel in one context.
+pub struct Function {
+    handle: Handle<Self>,
+    /// What it is an instance of.
+    pub kernel: Arc<Kernel>,
+    /// Where it lives.
+    pub module: Arc<Module>,
+    choices: Mutex<Choices>,
+    facts: OnceLock<KernelFacts>,
+    loading: Mutex<()>,
+}
+
+object!(Function, InvalidHandle);
+
+impl Function {
+    fn new(kernel: Arc<Kernel>, module: Arc<Module>) -> Arc<Self> {
+        let handle = Handle::fresh();
+        handle.register(Self {
+            handle,
+            kernel,
+            module,
+            choices: Mutex::default(),
+            facts: OnceLock::new(),
+            loading: Mutex::new(()),
+        })
+    }
+
+    /// The function of a handle that may also be a kernel's, which then needs a context.
+    pub fn resolve(
+        handle: Handle<Self>,
+        context: impl FnOnce() -> Result<Arc<Context>>,
+    ) -> Result<Arc<Self>> {
+        let kernel = Handle::<Kernel>::new(handle.0);
+        (handle.get()).or_else(|_| kernel.get()?.function_in(&context()?))
+    }
+
+    /// The handle that the program has.
+    pub fn handle(&self) -> Handle<Self> {
+        self.handle
+    }
+
+    pub(crate) fn id(&self) -> KernelId {
+        KernelId(self.handle.0)
+    }
+
+    /// Whether the worker has it.
+    pub fn is_loaded(&self) -> bool {
+        self.facts.get().is_some()
+    }
+
+    /// Has the worker translate and load it, before any launch has shown its shape.
+    pub fn load(&self) -> Result<&KernelFacts> {
+        const USUAL_BLOCK_THREADS: u32 = 256;
+        let required = self.kernel.signature.required_threads.is_some();
+        let most = self.kernel.max_threads();
+        self.load_for(
+            if required {
+                most
+            } else {
+                most.min(USUAL_BLOCK_THREADS)
+            },
+            0,
+        )
+    }
+
+    /// Has the worker translate and load it, starting with the variant for this shape.
+    pub(crate) fn load_for(
+        &self,
+        block_threads: u32,
+        dynamic_shared_bytes: u32,
+    ) -> Result<&KernelFacts> {
+        if let Some(facts) = self.facts.get() {
+            return Ok(facts);
+        }
+        let _loading = self.loading.lock();
+        if let Some(facts) = self.facts.get() {
+            return Ok(facts);
+        }
+        self.module.send_text()?;
+        let facts = self.module.context.worker.call(&LoadKernel {
+            kernel: self.id(),
+            module: self.module.id(),
+            name: self.kernel.signature.name.clone(),
+            block_threads,
+            dynamic_shared_bytes,
+        })?;
+        Ok(self.facts.get_or_init(|| facts))
+    }
+}

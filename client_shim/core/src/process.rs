@@ -1,0 +1,106 @@
+//! The driver's life in a process: initialisation, `fork` and exit.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use telewarp_protocol::Failure;
+use telewarp_protocol::link::Client;
+
+use crate::device::{self, Device};
+use crate::{Error, Result, Worker, log};
+
+/// The CUDA version that the driver reports: 13.5.
+pub const DRIVER_VERSION: i32 = 13050;
+
+static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+
+static PHASE: AtomicU8 = AtomicU8::new(RUNNING);
+const RUNNING: u8 = 0;
+const FORKED: u8 = 1;
+const EXITED: u8 = 2;
+
+/// This process's session, and the devices that it sees.
+pub struct Driver {
+    client: Client,
+    /// The latest worker on each node.
+    workers: Vec<Mutex<Arc<Worker>>>,
+    devices: Vec<Device>,
+}
+
+/// Joins the session. The first call's outcome is that of all later ones.
+pub fn init() -> Result {
+    check_phase()?;
+    DRIVER.get_or_init(Driver::start);
+    driver().map(drop)
+}
+
+/// The driver, once [`init`] has succeeded in this very process.
+pub fn driver() -> Result<&'static Driver> {
+    check_phase()?;
+    let driver = DRIVER.get().ok_or(Error::NotInitialized)?;
+    driver.as_ref().map_err(|&error| error)
+}
+
+/// Notes that this is a forked child. The network thread is gone and any lock may be held for
+/// good, so every call fails from now on. This is safe in a `pthread_atfork` handler.
+pub fn forked() {
+    PHASE.store(FORKED, Ordering::Relaxed);
+}
+
+/// Leaves the session as the process exits, without waiting for work in flight.
+pub fn shut_down() {
+    if let Ok(driver) = driver() {
+        PHASE.store(EXITED, Ordering::Relaxed);
+        // On a fresh thread, because this one's thread-local storage is already destroyed.
+        if let Ok(leaving) = std::thread::Builder::new().spawn(|| driver.client.leave()) {
+            let _ = leaving.join();
+        }
+    }
+}
+
+fn check_phase() -> Result {
+    match PHASE.load(Ordering::Relaxed) {
+        RUNNING => Ok(()),
+        FORKED => Err(Error::NotInitialized),
+        _ => Err(Error::Deinitialized),
+    }
+}
+
+impl Driver {
+    fn start() -> Result<Self> {
+        let no_device = |failure: Failure| {
+            log::say(failure);
+            Error::NoDevice
+        };
+        let client = Client::from_environment().map_err(no_device)?;
+        let (mut workers, mut devices) = (Vec::new(), Vec::new());
+        for node in 0..client.nodes() {
+            let worker = Worker::new(client.attach(node).map_err(no_device)?);
+            let found = worker.link().devices().iter().zip(0..);
+            devices.extend(found.map(|(info, index)| Device::new(info.clone(), node, index)));
+            workers.push(Mutex::new(worker));
+        }
+        let choice = std::env::var_os("CUDA_VISIBLE_DEVICES");
+        let choice = choice.as_ref().map(|choice| choice.to_string_lossy());
+        Ok(Self {
+            client,
+            workers,
+            devices: device::visible(devices, choice.as_deref())?,
+        })
+    }
+
+    /// The visible devices, by ordinal.
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// The worker for a new context. A dead one is replaced once its contexts are all gone.
+    pub(crate) fn worker_for_new_context(&self, node: usize) -> Result<Arc<Worker>> {
+        let mut worker = self.workers[node].lock();
+        if worker.link().failure().is_some() && !crate::context::any_on(&worker) {
+            *worker = Worker::new(self.client.attach(node)?);
+        }
+        Ok(worker.clone())
+    }
+}

@@ -1,0 +1,202 @@
+//! Streams. All work reaches a worker through [`Stream::ready`], and so in one place.
+
+pub(crate) mod host_work;
+mod promises;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use telewarp_protocol::command::{CreateStream, DestroyStream, QueryStream, SynchronizeStream};
+use telewarp_protocol::frame::Payload;
+use telewarp_protocol::handle::StreamId;
+
+pub(crate) use self::promises::Promises;
+
+use crate::context::{self, Context};
+use crate::device::limits::PRIORITIES;
+use crate::handle::{object, unique};
+use crate::{Error, Handle, Result};
+
+const LEGACY: u64 = 1;
+const PER_THREAD: u64 = 2;
+const NON_BLOCKING: u32 = 1;
+
+/// What a null stream handle means, which depends on the symbol that the program called.
+#[derive(Clone, Copy)]
+pub enum DefaultStream {
+    /// The context's one stream that takes turns with all blocking streams.
+    Legacy,
+    /// A blocking stream of the calling thread's own.
+    PerThread,
+}
+
+impl DefaultStream {
+    /// The default stream of the current context.
+    pub fn get(self) -> Result<Stream> {
+        let context = context::current()?;
+        match self {
+            Self::Legacy => Ok(Stream::legacy(context)),
+            Self::PerThread => per_thread(context),
+        }
+    }
+
+    /// The stream of a handle, which may be one of the special ones.
+    pub fn or(self, handle: Handle<Stream>) -> Result<Stream> {
+        match handle.0 {
+            0 => self.get(),
+            LEGACY => Self::Legacy.get(),
+            PER_THREAD => Self::PerThread.get(),
+            _ => Ok(Stream::clone(&*handle.get()?)),
+        }
+    }
+}
+
+/// A stream without its context, so that a context can hold its legacy stream.
+pub(crate) struct Queue {
+    pub id: StreamId,
+    blocking: bool,
+    priority: i32,
+    /// The number of the last of the worker's [`Promises`] that it has been made to wait for.
+    promises_kept: AtomicU64,
+}
+
+impl Queue {
+    pub fn new(blocking: bool, priority: i32) -> Arc<Self> {
+        Arc::new(Self {
+            id: StreamId(unique()),
+            blocking,
+            priority,
+            promises_kept: AtomicU64::new(0),
+        })
+    }
+}
+
+/// A queue of work that runs in order.
+#[derive(Clone)]
+pub struct Stream {
+    /// Its owner.
+    pub context: Arc<Context>,
+    queue: Arc<Queue>,
+}
+
+object!(Stream, InvalidHandle);
+
+impl Stream {
+    /// Creates a stream in the current context.
+    pub fn create(flags: u32, priority: i32) -> Result<Handle<Self>> {
+        let context = context::current()?;
+        if flags & !NON_BLOCKING != 0 {
+            return Err(Error::InvalidValue);
+        }
+        let priority = priority.clamp(*PRIORITIES.start(), *PRIORITIES.end());
+        let handle = Handle::fresh();
+        handle.register(Self::open(context, flags == 0, priority)?);
+        Ok(handle)
+    }
+
+    /// Destroys a stream; its work goes on.
+    pub fn destroy(handle: Handle<Self>) -> Result {
+        handle.take()?.close()
+    }
+
+    /// Creates a stream that has no handle.
+    pub(crate) fn open(context: Arc<Context>, blocking: bool, priority: i32) -> Result<Self> {
+        let queue = Queue::new(blocking, priority);
+        context.worker.send(&CreateStream {
+            stream: queue.id,
+            context: context.id,
+            blocking,
+            priority,
+        })?;
+        Ok(Self { context, queue })
+    }
+
+    pub(crate) fn close(&self) -> Result {
+        let stream = self.id();
+        self.context.worker.send(&DestroyStream { stream })
+    }
+
+    pub(crate) fn legacy(context: Arc<Context>) -> Self {
+        let queue = context.legacy.clone();
+        Self { context, queue }
+    }
+
+    /// A number that no other stream has had.
+    pub fn id(&self) -> StreamId {
+        self.queue.id
+    }
+
+    /// `CUstream_flags`.
+    pub fn flags(&self) -> u32 {
+        if self.queue.blocking { 0 } else { NON_BLOCKING }
+    }
+
+    /// Its priority; lower is more urgent.
+    pub fn priority(&self) -> i32 {
+        self.queue.priority
+    }
+
+    /// The stream's name for a command that is about to be sent.
+    pub fn ready(&self) -> Result<StreamId> {
+        self.context.worker.promises.keep(self)?;
+        Ok(self.id())
+    }
+
+    /// Adds a command to the stream.
+    pub fn enqueue<M: Payload>(&self, command: impl FnOnce(StreamId) -> M) -> Result {
+        self.context.worker.send(&command(self.ready()?))
+    }
+
+    /// Makes the work so far look finished to every later command, without waiting for it.
+    pub fn promise(&self) -> Result {
+        self.context.worker.promises.make(self)
+    }
+
+    /// Waits for the work so far.
+    pub fn synchronize(&self) -> Result {
+        let stream = self.id();
+        self.context.worker.call(&SynchronizeStream { stream })?;
+        Ok(())
+    }
+
+    /// Fails with [`Error::NotReady`] while there is work left.
+    pub fn query(&self) -> Result {
+        let stream = self.id();
+        self.context.worker.call(&QueryStream { stream })?;
+        Ok(())
+    }
+}
+
+/// A thread's default stream in one context, which ends with the thread.
+struct OwnStream(Stream);
+
+impl Drop for OwnStream {
+    fn drop(&mut self) {
+        if self.0.context.is_alive() {
+            let _ = self.0.close();
+        } else if crate::driver().is_err() {
+            // In a forked child the link must not be dropped.
+            std::mem::forget(self.0.clone());
+        }
+    }
+}
+
+fn per_thread(context: Arc<Context>) -> Result<Stream> {
+    thread_local! {
+        static OWN: RefCell<Vec<OwnStream>> = const { RefCell::new(Vec::new()) };
+    }
+    let find = |own: &RefCell<Vec<OwnStream>>| {
+        let mut own = own.borrow_mut();
+        if let Some(found) = own.iter().find(|own| own.0.context.id == context.id) {
+            return Ok(found.0.clone());
+        }
+        own.retain(|own| own.0.context.is_alive());
+        let stream = Stream::open(context.clone(), true, 0)?;
+        own.push(OwnStream(stream.clone()));
+        Ok(stream)
+    };
+    // A thread's last destructors get the legacy stream, which follows its own.
+    OWN.try_with(find)
+        .unwrap_or_else(|_| Ok(Stream::legacy(context)))
+}

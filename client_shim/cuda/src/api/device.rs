@@ -1,0 +1,116 @@
+//! Devices and their primary contexts.
+
+use telewarp_shim::context::{Context, Primary};
+use telewarp_shim::device::{Ordinal, Pci, limits};
+use telewarp_shim::{Error, Handle, Result, driver};
+
+use crate::abi::{Out, Text};
+use crate::export::exports;
+
+/// `CUdevice_P2PAttribute`: whether there is access, and the last attribute that there is.
+const PEER_ACCESS_SUPPORTED: u32 = 2;
+const LAST_PEER_ATTRIBUTE: u32 = 5;
+
+exports!(
+    #[since(2000 = "")]
+    fn cuDeviceGetCount(count: Out<u32>) {
+        count.set(driver()?.devices().len() as u32)
+    }
+
+    #[since(2000 = "")]
+    fn cuDeviceGet(device: Out<Ordinal>, ordinal: Ordinal) {
+        device.set(ordinal.get()?.ordinal)
+    }
+
+    #[since(2000 = "")]
+    fn cuDeviceGetName(name: Out<u8>, room: i32, device: Ordinal) {
+        set_text(name, room, device.get()?.name())
+    }
+
+    #[since(9020 = "", 11040 = "_v2")]
+    fn cuDeviceGetUuid(uuid: Out<[u8; 16]>, device: Ordinal) {
+        uuid.set(device.get()?.uuid())
+    }
+
+    #[since(3020 = "_v2")]
+    fn cuDeviceTotalMem(bytes: Out<u64>, device: Ordinal) {
+        bytes.set(device.get()?.memory_bytes())
+    }
+
+    #[since(2000 = "")]
+    fn cuDeviceGetAttribute(value: Out<i32>, attribute: u32, device: Ordinal) {
+        value.set(device.get()?.attribute(attribute)?)
+    }
+
+    #[since(2000 = "")]
+    fn cuDeviceComputeCapability(major: Out<u32>, minor: Out<u32>, device: Ordinal) {
+        device.get()?;
+        major.set(limits::CAPABILITY.0)?;
+        minor.set(limits::CAPABILITY.1)
+    }
+
+    #[since(4010 = "")]
+    fn cuDeviceGetPCIBusId(id: Out<u8>, room: i32, device: Ordinal) {
+        set_text(id, room, &device.get()?.pci().to_string())
+    }
+
+    #[since(4010 = "")]
+    fn cuDeviceGetByPCIBusId(device: Out<Ordinal>, id: Text) {
+        let mut devices = driver()?.devices().iter();
+        let pci = Pci::parse(id.name()?).ok_or(Error::InvalidValue)?;
+        let found = devices.find(|device| device.pci() == pci);
+        device.set(found.ok_or(Error::InvalidDevice)?.ordinal)
+    }
+
+    #[since(4000 = "")]
+    fn cuDeviceCanAccessPeer(can: Out<i32>, device: Ordinal, peer: Ordinal) {
+        can.set(device.get()?.can_reach(peer.get()?).into())
+    }
+
+    #[since(8000 = "")]
+    fn cuDeviceGetP2PAttribute(value: Out<i32>, attribute: u32, from: Ordinal, to: Ordinal) {
+        let reaches = from.get()?.can_reach(to.get()?);
+        match attribute {
+            _ if from == to => Err(Error::InvalidDevice),
+            PEER_ACCESS_SUPPORTED => value.set(reaches.into()),
+            1..=LAST_PEER_ATTRIBUTE => value.set(0),
+            _ => Err(Error::InvalidValue),
+        }
+    }
+
+    #[since(7000 = "")]
+    fn cuDevicePrimaryCtxRetain(context: Out<Handle<Context>>, device: Ordinal) {
+        context.required()?.set(Primary::retain(device.get()?)?)
+    }
+
+    #[since(7000 = "", 11000 = "_v2")]
+    fn cuDevicePrimaryCtxRelease(device: Ordinal) {
+        device.get()?.primary.release()
+    }
+
+    #[since(7000 = "")]
+    fn cuDevicePrimaryCtxReset(device: Ordinal) {
+        device.get()?.primary.reset_and_release()
+    }
+
+    #[since(11000 = "_v2")]
+    fn cuDevicePrimaryCtxReset(device: Ordinal) {
+        device.get()?.primary.reset()
+    }
+
+    #[since(7000 = "", 11000 = "_v2")]
+    fn cuDevicePrimaryCtxSetFlags(device: Ordinal, flags: u32) {
+        device.get()?.primary.set_flags(flags)
+    }
+
+    #[since(7000 = "")]
+    fn cuDevicePrimaryCtxGetState(device: Ordinal, flags: Out<u32>, active: Out<i32>) {
+        let state = device.get()?.primary.state();
+        flags.set(state.0)?;
+        active.set(state.1.into())
+    }
+);
+
+fn set_text(out: Out<u8>, room: i32, text: &str) -> Result {
+    out.set_text(room.max(0) as usize, text).map(drop)
+}

@@ -1,0 +1,66 @@
+//! Events.
+
+use telewarp_shim::event::Event;
+use telewarp_shim::stream::Stream;
+use telewarp_shim::{Error, Handle, Result};
+
+use crate::abi::Out;
+use crate::export::exports;
+
+/// The flag of a record or a wait that is allowed only while a graph is being captured.
+const EXTERNAL: u32 = 1;
+
+exports!(
+    #[since(2000 = "")]
+    fn cuEventCreate(event: Out<Handle<Event>>, flags: u32) {
+        event.required()?.set(Event::create(flags)?)
+    }
+
+    #[since(2000 = "", 4000 = "_v2")]
+    fn cuEventDestroy(event: Handle<Event>) {
+        Event::destroy(event)
+    }
+
+    #[since(2000 = "")]
+    #[per_thread("_ptsz", default)]
+    fn cuEventRecord(event: Handle<Event>, stream: Handle<Stream>) {
+        event.get()?.record(&default.or(stream)?)
+    }
+
+    #[since(11010 = "")]
+    #[per_thread("_ptsz", default)]
+    fn cuEventRecordWithFlags(event: Handle<Event>, stream: Handle<Stream>, flags: u32) {
+        check_flags(flags)?;
+        event.get()?.record(&default.or(stream)?)
+    }
+
+    #[since(3020 = "")]
+    #[per_thread("_ptsz", default)]
+    fn cuStreamWaitEvent(stream: Handle<Stream>, event: Handle<Event>, flags: u32) {
+        check_flags(flags)?;
+        event.get()?.hold_up(&default.or(stream)?)
+    }
+
+    #[since(2000 = "")]
+    fn cuEventQuery(event: Handle<Event>) {
+        event.get()?.query()
+    }
+
+    #[since(2000 = "")]
+    fn cuEventSynchronize(event: Handle<Event>) {
+        event.get()?.synchronize()
+    }
+
+    #[since(2000 = "", 12080 = "_v2")]
+    fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle<Event>, end: Handle<Event>) {
+        milliseconds.set(start.get()?.time_until(&*end.get()?)?)
+    }
+);
+
+fn check_flags(flags: u32) -> Result {
+    match flags {
+        0 => Ok(()),
+        EXTERNAL => Err(Error::IllegalState),
+        _ => Err(Error::InvalidValue),
+    }
+}

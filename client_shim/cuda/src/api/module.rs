@@ -1,0 +1,216 @@
+//! Modules and libraries.
+
+use std::ffi::c_void;
+use std::time::Instant;
+
+use telewarp_shim::host::Pointer;
+use telewarp_shim::module::{Function, Image, Kernel, Library, LoadError, Module};
+use telewarp_shim::{Address, Error, Handle, Result, context, driver};
+
+use crate::abi::{In, Out, Text};
+use crate::export::exports;
+
+const LAZY_LOADING: u32 = 2;
+
+/// `CUjit_option`. The others tune NVIDIA's compiler, and have no meaning here.
+const WALL_TIME: u32 = 2;
+const INFO_LOG: u32 = 3;
+const ERROR_LOG: u32 = 5;
+const LAST_JIT_OPTION: u32 = 35;
+
+/// `CUlibraryOption`: the program keeps the image until it unloads the library.
+const BINARY_IS_PRESERVED: u32 = 1;
+
+/// Options in two arrays: keys, and values that are numbers or pointers.
+#[derive(Clone, Copy)]
+struct Options(In<u32>, In<Out<c_void>>, u32);
+
+impl Options {
+    /// The position of a key, after checking that every key is one that CUDA has.
+    fn find(self, key: u32, last: u32) -> Result<Option<usize>> {
+        let mut found = None;
+        for index in 0..self.2 as usize {
+            match self.0.at(index)? {
+                other if other > last => return Err(Error::InvalidValue),
+                other if other == key => found = Some(index),
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+
+    /// Fills the log under `key`. Its size is under the next key, and becomes the length written.
+    fn log(self, key: u32, text: &str) -> Result {
+        let (buffer, size) = (key, key + 1);
+        let buffer = self.find(buffer, LAST_JIT_OPTION)?;
+        if let Some((buffer, size)) = buffer.zip(self.find(size, LAST_JIT_OPTION)?) {
+            let room = self.1.at(size)?.number() as u32;
+            // SAFETY: this option's value is a buffer of `room` characters.
+            let buffer = unsafe { self.1.at(buffer)?.cast::<u8>() };
+            let written = buffer.set_text(room as usize, text).unwrap_or(0);
+            self.1.rewrite(size).set(written)?;
+        }
+        Ok(())
+    }
+
+    /// Runs a load, and reports on it as these options of the just-in-time compiler ask.
+    fn report<T>(self, load: impl FnOnce() -> std::result::Result<T, LoadError>) -> Result<T> {
+        let (timed, start) = (self.find(WALL_TIME, LAST_JIT_OPTION)?, Instant::now());
+        let loaded = load();
+        let message = loaded.as_ref().err().map(|error| &*error.message);
+        self.log(ERROR_LOG, message.unwrap_or_default())?;
+        self.log(INFO_LOG, "")?;
+        if let Some(index) = timed {
+            let milliseconds = start.elapsed().as_secs_f32() * 1e3;
+            self.1.rewrite(index).set([milliseconds, 0.0])?;
+        }
+        Ok(loaded?)
+    }
+}
+
+exports!(
+    #[since(2000 = "")]
+    fn cuModuleLoad(module: Out<Handle<Module>>, path: Text) {
+        (module.required()?).set(Module::load(Image::in_file(path.path()?)?)?)
+    }
+
+    #[since(2000 = "")]
+    fn cuModuleLoadData(module: Out<Handle<Module>>, image: Pointer) {
+        module.required()?.set(Module::load(Image::at(image)?)?)
+    }
+
+    #[since(2000 = "")]
+    fn cuModuleLoadFatBinary(module: Out<Handle<Module>>, fatbin: Pointer) {
+        module.required()?.set(Module::load(Image::at(fatbin)?)?)
+    }
+
+    #[since(2010 = "")]
+    fn cuModuleLoadDataEx(
+        module: Out<Handle<Module>>,
+        image: Pointer,
+        count: u32,
+        keys: In<u32>,
+        values: In<Out<c_void>>,
+    ) {
+        let load = || Module::load(Image::at(image)?);
+        (module.required()?).set(Options(keys, values, count).report(load)?)
+    }
+
+    #[since(2000 = "")]
+    fn cuModuleUnload(module: Handle<Module>) {
+        Module::unload(module)
+    }
+
+    #[since(11070 = "")]
+    fn cuModuleGetLoadingMode(mode: Out<u32>) {
+        driver()?;
+        mode.set(LAZY_LOADING)
+    }
+
+    #[since(2000 = "")]
+    fn cuModuleGetFunction(function: Out<Handle<Function>>, module: Handle<Module>, name: Text) {
+        function.set(module.get()?.function(name.name()?)?.handle())
+    }
+
+    #[since(12040 = "")]
+    fn cuModuleGetFunctionCount(count: Out<u32>, module: Handle<Module>) {
+        count.set(module.get()?.library.kernel_names()?.len() as u32)
+    }
+
+    #[since(12040 = "")]
+    fn cuModuleEnumerateFunctions(all: Out<Handle<Function>>, room: u32, module: Handle<Module>) {
+        let module = module.get()?;
+        let find = |name: &str| Ok(module.function(name)?.handle());
+        enumerate(all, room, &module.library, find)
+    }
+
+    #[since(3020 = "_v2")]
+    fn cuModuleGetGlobal(start: Out<Address>, bytes: Out<u64>, module: Handle<Module>, name: Text) {
+        describe_variable(start, bytes, &*module.get()?, name)
+    }
+
+    #[since(12000 = "")]
+    fn cuLibraryLoadData(
+        library: Out<Handle<Library>>,
+        image: Pointer,
+        jit_keys: In<u32>,
+        jit_values: In<Out<c_void>>,
+        jit_count: u32,
+        keys: In<u32>,
+        values: In<Out<c_void>>,
+        count: u32,
+    ) {
+        let preserved = Options(keys, values, count).find(BINARY_IS_PRESERVED, u32::MAX)?;
+        let image = match preserved {
+            Some(index) if values.at(index)?.number() != 0 => Image::at(image)?,
+            _ => Image::at(image)?.into_owned(),
+        };
+        load_library(library, image, Options(jit_keys, jit_values, jit_count))
+    }
+
+    // The library options that follow concern only an image in memory.
+    #[since(12000 = "")]
+    fn cuLibraryLoadFromFile(
+        library: Out<Handle<Library>>,
+        path: Text,
+        jit_keys: In<u32>,
+        jit_values: In<Out<c_void>>,
+        jit_count: u32,
+    ) {
+        let image = Image::in_file(path.path()?)?;
+        load_library(library, image, Options(jit_keys, jit_values, jit_count))
+    }
+
+    #[since(12000 = "")]
+    fn cuLibraryUnload(library: Handle<Library>) {
+        Library::unload(library)
+    }
+
+    #[since(12000 = "")]
+    fn cuLibraryGetKernel(kernel: Out<Handle<Kernel>>, library: Handle<Library>, name: Text) {
+        kernel.set(library.get()?.kernel(name.name()?)?.handle())
+    }
+
+    #[since(12040 = "")]
+    fn cuLibraryGetKernelCount(count: Out<u32>, library: Handle<Library>) {
+        count.set(library.get()?.kernel_names()?.len() as u32)
+    }
+
+    #[since(12040 = "")]
+    fn cuLibraryEnumerateKernels(all: Out<Handle<Kernel>>, room: u32, library: Handle<Library>) {
+        let library = library.get()?;
+        let find = |name: &str| Ok(library.kernel(name)?.handle());
+        enumerate(all, room, &library, find)
+    }
+
+    #[since(12000 = "")]
+    fn cuLibraryGetModule(module: Out<Handle<Module>>, library: Handle<Library>) {
+        module.set(library.get()?.module_in(&context::current()?).handle())
+    }
+
+    #[since(12000 = "")]
+    fn cuLibraryGetGlobal(at: Out<Address>, bytes: Out<u64>, library: Handle<Library>, name: Text) {
+        let module = library.get()?.module_in(&context::current()?);
+        describe_variable(at, bytes, &module, name)
+    }
+);
+
+/// Only an image that the program preserves can be left unread for nothing, so others are read now.
+fn load_library(library: Out<Handle<Library>>, image: Image, jit: Options) -> Result {
+    let eager = matches!(image, Image::Owned(_));
+    let load = || Library::load(image, eager);
+    library.required()?.set(jit.report(load)?.handle())
+}
+
+fn enumerate<T>(all: Out<T>, room: u32, of: &Library, find: impl Fn(&str) -> Result<T>) -> Result {
+    let found = of.kernel_names()?.take(room as usize).map(find);
+    all.set_all(room as usize, found.collect::<Result<Vec<_>>>()?)
+}
+
+fn describe_variable(start: Out<Address>, bytes: Out<u64>, module: &Module, name: Text) -> Result {
+    start.required().map(drop).or(bytes.required().map(drop))?;
+    let variable = module.variable(name.name()?)?;
+    start.offer(variable.0);
+    bytes.offer(variable.1);
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! How a function becomes exported symbols and rows in the table of `cuGetProcAddress`.
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use telewarp_shim::{Error, Result, error::SUCCESS, log};
+
+/// `CUresult`.
+pub type Status = u32;
+
+/// The address of a function, whatever its signature.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Code(pub *const c_void);
+
+// SAFETY: it points to code, or is a plain number.
+unsafe impl Sync for Code {}
+
+/// One version of one function.
+pub struct Entry {
+    /// The name without suffixes.
+    pub name: &'static str,
+    /// The CUDA version that brought this signature.
+    pub since: i32,
+    /// Whether a null stream means the calling thread's own.
+    pub per_thread: bool,
+    /// The function.
+    pub code: Code,
+}
+
+/// Runs a call's body so that no panic leaves it.
+#[inline]
+pub fn guard(name: &str, body: impl FnOnce() -> Result) -> Status {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => SUCCESS,
+        Ok(Err(error)) => error as Status,
+        Err(_) => {
+            log::say(format_args!(
+                "{name} hit a bug in Telewarp; please report it"
+            ));
+            Error::Unknown as Status
+        }
+    }
+}
+
+/// Exports functions, and lists them in `ENTRIES`.
+///
+/// `#[since(2000 = "", 4000 = "_v2")]` gives the CUDA versions that have the signature, each with
+/// its symbol's suffix. `#[per_thread("_ptsz", default)]` adds the forms in which a null stream is
+/// the thread's own, and tells the body which form was called, in a `DefaultStream` of that name.
+macro_rules! exports {
+    ($(
+        #[since $versions:tt]
+        $(#[per_thread $per_thread:tt])?
+        fn $name:ident $parameters:tt $body:block
+    )*) => {
+        pub const ENTRIES: &[&[$crate::export::Entry]] = &[$(
+            exports!(@function $name $versions ($($per_thread)?) $parameters $body)
+        ),*];
+    };
+    (@function $name:ident ($($since:literal = $suffix:literal),+) () $parameters:tt $body:block) => {
+        &[$(exports!(@symbol $name $since [$suffix] false $parameters $body)),+]
+    };
+    (
+        @function $name:ident ($($since:literal = $suffix:literal),+) (($form:literal, $default:ident))
+        $parameters:tt $body:block
+    ) => {
+        &[$(
+            exports!(@symbol $name $since [$suffix] false $parameters {
+                let $default = telewarp_shim::stream::DefaultStream::Legacy;
+                $body
+            }),
+            exports!(@symbol $name $since [$suffix, $form] true $parameters {
+                let $default = telewarp_shim::stream::DefaultStream::PerThread;
+                $body
+            })
+        ),+]
+    };
+    (
+        @symbol $name:ident $since:literal [$($suffix:literal),+] $per_thread:literal
+        ($($argument:ident: $type:ty),* $(,)?) $body:block
+    ) => {{
+        #[unsafe(export_name = concat!(stringify!($name), $($suffix),+))]
+        extern "C" fn symbol($($argument: $type),*) -> $crate::export::Status {
+            $crate::export::guard(stringify!($name), || $body)
+        }
+        $crate::export::Entry {
+            name: stringify!($name),
+            since: $since,
+            per_thread: $per_thread,
+            code: $crate::export::Code(symbol as *const _),
+        }
+    }};
+}
+
+pub(crate) use exports;
