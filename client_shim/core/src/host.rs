@@ -56,7 +56,7 @@ impl Pointer {
         unsafe { ptr::copy(from.raw(), self.raw(), length) };
     }
 
-    /// As many of the first `length` bytes as can be read, for data whose length is not vouched for.
+    /// As many of the first `length` bytes as can be read, where nobody vouches for them.
     pub(crate) fn readable(&self, length: usize) -> &[u8] {
         let mut known = 0;
         while known < length && page_is_readable(self.0 + known) {

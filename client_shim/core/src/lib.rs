@@ -25,6 +25,6 @@ mod worker;
 
 pub use error::{Error, Result};
 pub use handle::Handle;
-pub use process::{DRIVER_VERSION, Driver, driver, forked, init, shut_down};
+pub use process::{DRIVER_VERSION, Driver, driver, exiting, forked, init, shut_down};
 pub use telewarp_protocol::handle::Address;
 pub use worker::Worker;

@@ -1,6 +1,6 @@
 //! The driver's life in a process: initialisation, `fork` and exit.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -14,6 +14,8 @@ use crate::{Error, Result, Worker, log};
 pub const DRIVER_VERSION: i32 = 13050;
 
 static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+
+static EXITING: AtomicBool = AtomicBool::new(false);
 
 static PHASE: AtomicU8 = AtomicU8::new(RUNNING);
 const RUNNING: u8 = 0;
@@ -46,6 +48,16 @@ pub fn driver() -> Result<&'static Driver> {
 /// good, so every call fails from now on. This is safe in a `pthread_atfork` handler.
 pub fn forked() {
     PHASE.store(FORKED, Ordering::Relaxed);
+}
+
+/// Notes that the process has begun to exit. Calls still work, for the program's destructors.
+pub fn exiting() {
+    EXITING.store(true, Ordering::Relaxed);
+}
+
+/// Whether cleaning up is pointless, and must not wait for work that may never end.
+pub(crate) fn is_exiting() -> bool {
+    EXITING.load(Ordering::Relaxed)
 }
 
 /// Leaves the session as the process exits, without waiting for work in flight.

@@ -1,7 +1,7 @@
 //! The pointers that C passes, as types that check for null.
 //!
 //! Rust code cannot make one of these from an address: they come only as arguments of exported
-//! functions, whose callers promise that they are null or valid. That is why their methods are safe.
+//! functions, whose callers promise that they are null or valid. So their methods are safe.
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;

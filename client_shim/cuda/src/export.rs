@@ -58,12 +58,15 @@ macro_rules! exports {
             exports!(@function $name $versions ($($per_thread)?) $parameters $body)
         ),*];
     };
-    (@function $name:ident ($($since:literal = $suffix:literal),+) () $parameters:tt $body:block) => {
+    (
+        @function $name:ident ($($since:literal = $suffix:literal),+) ()
+        $parameters:tt $body:block
+    ) => {
         &[$(exports!(@symbol $name $since [$suffix] false $parameters $body)),+]
     };
     (
-        @function $name:ident ($($since:literal = $suffix:literal),+) (($form:literal, $default:ident))
-        $parameters:tt $body:block
+        @function $name:ident ($($since:literal = $suffix:literal),+)
+        (($form:literal, $default:ident)) $parameters:tt $body:block
     ) => {
         &[$(
             exports!(@symbol $name $since [$suffix] false $parameters {

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use super::{Context, Settings};
 use crate::device::Device;
 use crate::stream::host_work;
-use crate::{Error, Handle, Result};
+use crate::{Error, Handle, Result, process};
 
 /// The state that outlives resets. The context is active when its handle finds something.
 pub struct Primary {
@@ -48,7 +48,7 @@ impl Primary {
         let mut state = self.state.lock();
         state.retains = state.retains.checked_sub(1).ok_or(Error::InvalidContext)?;
         drop(state);
-        self.end_if(|state| state.retains == 0)
+        self.end_if(|state| state.retains == 0 && !process::is_exiting())
     }
 
     /// Destroys all that the context owns. It is inactive until it is retained again.

@@ -37,7 +37,7 @@ impl From<ImageError> for LoadError {
             ImageError::NoPtx { .. } => Error::NoBinaryForGpu,
             _ => Error::InvalidImage,
         };
-        let message = error.to_string();
+        let message = format!("cannot load device code: {error}");
         Self { code, message }
     }
 }

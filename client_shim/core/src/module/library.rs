@@ -11,7 +11,7 @@ use super::{Function, Image, LoadError, Module};
 use crate::context::Context;
 use crate::device::Ordinal;
 use crate::handle::{Object, object};
-use crate::{Error, Handle, Result, driver, log};
+use crate::{Error, Handle, Result, driver, log, process};
 
 /// Device code that is read when first needed, and becomes a [`Module`] in each context using it.
 pub struct Library {
@@ -45,6 +45,9 @@ impl Library {
     /// Unloads a library from every context.
     pub fn unload(handle: Handle<Self>) -> Result {
         let library = handle.take()?;
+        if process::is_exiting() {
+            return Ok(());
+        }
         for (_, kernel) in library.kernels.lock().drain() {
             let _ = kernel.take();
         }

@@ -173,11 +173,15 @@ struct OwnStream(Stream);
 
 impl Drop for OwnStream {
     fn drop(&mut self) {
-        if self.0.context.is_alive() {
-            let _ = self.0.close();
-        } else if crate::driver().is_err() {
+        let stream = self.0.clone();
+        if crate::driver().is_err() {
             // In a forked child the link must not be dropped.
-            std::mem::forget(self.0.clone());
+            return std::mem::forget(stream);
+        }
+        // Elsewhere, because this thread's storage is half destroyed and a panic here would abort.
+        let close = |stream: Stream| _ = stream.context.is_alive().then(|| stream.close());
+        if let Ok(close) = host_work::TRANSFERS.defer(close) {
+            close(stream);
         }
     }
 }

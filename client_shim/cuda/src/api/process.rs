@@ -17,12 +17,10 @@ const PER_THREAD_STREAM: u64 = 2;
 exports!(
     #[since(2000 = "")]
     fn cuInit(flags: u32) {
-        static WATCH_FOR_FORK: Once = Once::new();
         if flags != 0 {
             return Err(Error::InvalidValue);
         }
-        // SAFETY: the handler only stores to an atomic, and this library is never unloaded.
-        WATCH_FOR_FORK.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(forked)) });
+        watch_process();
         telewarp_shim::init()
     }
 
@@ -93,8 +91,20 @@ fn look_up(name: Text, code: Out<Code>, version: i32, flags: u64) -> Result<Look
     }
 }
 
-extern "C" fn forked() {
-    telewarp_shim::forked();
+/// Has the core told of `fork` and of the start of `exit`.
+fn watch_process() {
+    extern "C" fn forked() {
+        telewarp_shim::forked();
+    }
+    extern "C" fn exiting() {
+        telewarp_shim::exiting();
+    }
+    static WATCHING: Once = Once::new();
+    // SAFETY: the handlers only store to atomics, and this library is never unloaded.
+    WATCHING.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(forked));
+        libc::atexit(exiting);
+    });
 }
 
 /// Runs after the program's `atexit` handlers and static destructors, which may still use CUDA.
