@@ -1,5 +1,7 @@
 //! Why a kernel could not be translated. An error concerns one kernel, never its whole module.
 
+use telewarp_ptx::{Module, Pos};
+
 use crate::toolchain;
 
 /// The result of translating.
@@ -43,7 +45,13 @@ impl Error {
         Self::Invalid { line, message: message.into() }
     }
 
-    pub(crate) fn unsupported(line: u32, what: impl Into<String>) -> Self {
-        Self::Unsupported { line, what: what.into() }
+    pub(crate) fn unsupported(module: &Module, pos: Pos, what: impl Into<String>) -> Self {
+        Self::Unsupported { line: module.location(pos).line, what: what.into() }
+    }
+}
+
+impl From<telewarp_ptx::Error> for Error {
+    fn from(error: telewarp_ptx::Error) -> Self {
+        Self::invalid(error.location.line, error.message)
     }
 }

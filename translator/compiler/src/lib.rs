@@ -1,9 +1,19 @@
 //! Translates PTX kernels to AMD code objects, one kernel at a time.
+//!
+//! `front` and `instructions` decode PTX into the `ir`, `passes` rework that with the help of
+//! `analysis`, `llvm` writes it as LLVM IR, and the [`Toolchain`] compiles that. An instruction is
+//! translated with all of its modifiers, or else its kernel is refused.
 
 pub mod abi;
+mod analysis;
 pub mod cache;
 mod error;
+mod front;
+mod instructions;
+mod ir;
+mod llvm;
 mod options;
+mod passes;
 pub mod toolchain;
 
 use serde::{Deserialize, Serialize};
@@ -61,8 +71,17 @@ pub struct Translation {
 }
 
 /// Lowers one kernel, with the functions that it reaches, to LLVM IR.
-pub fn lower(_module: &Module, kernel: &str, _options: &Options) -> Result<Lowered> {
-    Err(Error::unsupported(1, format!("the kernel {kernel}")))
+pub fn lower(module: &Module, kernel: &str, options: &Options) -> Result<Lowered> {
+    let kernel = module.kernel(kernel).ok_or_else(|| Error::NoSuchKernel(kernel.to_owned()))?;
+    // Launch bounds leave each thread more registers.
+    let bounds = kernel.max_threads.into_iter().chain(kernel.required_threads);
+    let bounds = bounds.map(|extents| extents.into_iter().fold(1, u32::saturating_mul));
+    let threads = bounds.fold(options.max_block_threads, u32::min).clamp(1, MAX_BLOCK_THREADS);
+    let options = &Options { max_block_threads: threads, ..*options };
+
+    let mut program = front::build(module, kernel)?;
+    passes::run(&mut program, &passes::Context { module, options })?;
+    llvm::emit(&program, options)
 }
 
 /// Translates one kernel to a code object.

@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::ir::WARP_LANES;
+
 /// An AMD GPU architecture that kernels can be translated for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -80,6 +82,9 @@ pub struct Options {
     pub target: Target,
     /// The largest block that the code may be launched with.
     pub max_block_threads: u32,
+    /// Whether the block's x extent is a multiple of 32, so that no warp spans two rows. Far more
+    /// kernels are provably right in lockstep then.
+    pub whole_warp_rows: bool,
     /// Use the scheduled lowering even where lockstep is proved right. For tests.
     pub force_scheduled: bool,
 }
@@ -87,7 +92,7 @@ pub struct Options {
 impl Options {
     /// The variant that serves every block size.
     pub fn new(target: Target) -> Self {
-        Self { target, max_block_threads: MAX_BLOCK_THREADS, force_scheduled: false }
+        Self { target, max_block_threads: MAX_BLOCK_THREADS, whole_warp_rows: false, force_scheduled: false }
     }
 
     /// The variant for a launch with blocks of this shape and this much dynamic shared memory.
@@ -97,6 +102,6 @@ impl Options {
     pub fn for_launch(target: Target, block: [u32; 3], _dynamic_shared_bytes: u32) -> Self {
         let threads = block.into_iter().fold(1, u32::saturating_mul);
         let fitting = BLOCK_VARIANTS.into_iter().find(|&most| threads <= most);
-        Self { max_block_threads: fitting.unwrap_or(MAX_BLOCK_THREADS), ..Self::new(target) }
+        Self { max_block_threads: fitting.unwrap_or(MAX_BLOCK_THREADS), whole_warp_rows: block[0].is_multiple_of(WARP_LANES as u32), ..Self::new(target) }
     }
 }

@@ -1,0 +1,12 @@
+//! Proves that the two warps of a wave may run in lockstep, or says why they may not.
+//!
+//! Every answer errs towards the scheduled lowering, which is always right.
+
+mod facts;
+mod lockstep;
+mod retry;
+mod uniformity;
+mod waiting;
+
+pub use lockstep::{Obstacle, prove_lockstep};
+pub use waiting::waiting_loops;

@@ -1,0 +1,149 @@
+//! Atomic operations, fences and `nanosleep`.
+
+use super::{BITS, FLOATS, HALVES, Opcodes, WIDE_INTEGERS, is_float, memory};
+use crate::{
+    Result,
+    front::Decoder,
+    ir::{Access, Meaning, Operation, Space, Type, is_signed},
+    llvm::{Builder, Ordering, Scalar, Scope, Value},
+};
+
+pub const OPCODES: Opcodes = &[
+    ("atom", atomic),
+    ("red", atomic),
+    ("fence", fence),
+    ("membar", fence),
+    ("nanosleep", sleep),
+];
+
+/// A cluster is one block, as on every GPU before sm_90.
+pub const SCOPES: &[(&str, Scope)] =
+    &[("cta", Scope::Block), ("cluster", Scope::Block), ("gpu", Scope::Device), ("sys", Scope::System)];
+
+const ORDERINGS: &[(&str, Ordering)] = &[
+    ("relaxed", Ordering::Relaxed),
+    ("acquire", Ordering::Acquire),
+    ("release", Ordering::Release),
+    ("acq_rel", Ordering::AcquireRelease),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Add,
+    Increment,
+    Decrement,
+    Minimum,
+    Maximum,
+    And,
+    Or,
+    Xor,
+    Exchange,
+    CompareAndSwap,
+}
+
+const KINDS: &[(&str, (Kind, &[&[Type]]))] = &[
+    ("add", (Kind::Add, &[WIDE_INTEGERS, FLOATS, HALVES])),
+    ("inc", (Kind::Increment, &[&[Type::U32]])),
+    ("dec", (Kind::Decrement, &[&[Type::U32]])),
+    ("min", (Kind::Minimum, &[WIDE_INTEGERS])),
+    ("max", (Kind::Maximum, &[WIDE_INTEGERS])),
+    ("and", (Kind::And, &[BITS])),
+    ("or", (Kind::Or, &[BITS])),
+    ("xor", (Kind::Xor, &[BITS])),
+    ("exch", (Kind::Exchange, &[BITS])),
+    ("cas", (Kind::CompareAndSwap, &[BITS])),
+];
+
+#[derive(Debug)]
+struct Atomic {
+    kind: Kind,
+    ty: Type,
+    scope: Scope,
+    ordering: Ordering,
+}
+
+fn atomic(d: &mut Decoder) -> Result<()> {
+    let (kind, types) = d.require(KINDS)?;
+    let (ty, space) = (d.ty(types)?, memory::space(d));
+    if matches!(space, Space::Constant | Space::Local) || memory::vector_length(d) > 1 {
+        return Err(d.unsupported());
+    }
+    if HALVES.contains(&ty) {
+        d.flag("noftz");
+    }
+    let scope = d.choice(SCOPES).unwrap_or(Scope::Device);
+    let ordering = d.choice(ORDERINGS).unwrap_or(Ordering::Relaxed);
+    let outputs = if d.opcode() == "atom" { vec![d.output(0, ty)?] } else { Vec::new() };
+    let mut inputs = vec![d.address(outputs.len(), space)?];
+    let values = if kind == Kind::CompareAndSwap { 2 } else { 1 };
+    inputs.extend(d.inputs(outputs.len() + 1, &[ty; 2][..values])?);
+    memory::cache_hints(d, outputs.len() + inputs.len())?;
+    d.push(Atomic { kind, ty, scope, ordering }, outputs, inputs);
+    Ok(())
+}
+
+impl Operation for Atomic {
+    fn meaning(&self) -> Meaning {
+        Meaning::Access(if self.kind == Kind::CompareAndSwap { Access::Swap } else { Access::Update })
+    }
+
+    fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
+        let Self { scope, ordering, .. } = *self;
+        let name = match self.kind {
+            Kind::CompareAndSwap => return vec![b.compare_and_swap([x[0], x[1], x[2]], scope, ordering)],
+            Kind::Add if is_float(self.ty) => "fadd",
+            Kind::Add => "add",
+            Kind::Increment => "uinc_wrap",
+            Kind::Decrement => "udec_wrap",
+            Kind::Minimum if is_signed(self.ty) => "min",
+            Kind::Maximum if is_signed(self.ty) => "max",
+            Kind::Minimum => "umin",
+            Kind::Maximum => "umax",
+            Kind::And => "and",
+            Kind::Or => "or",
+            Kind::Xor => "xor",
+            Kind::Exchange => "xchg",
+        };
+        let value = match self.ty {
+            Type::Bf16 | Type::Bf16x2 => b.bitcast(x[1], x[1].ty.with(Scalar::Bfloat)),
+            _ => x[1],
+        };
+        vec![b.atomic_update(name, [x[0], value], scope, ordering)]
+    }
+}
+
+#[derive(Debug)]
+enum Wait {
+    Fence(Scope, Ordering),
+    /// PTX promises a sleep of between none and twice the time asked for.
+    Sleep,
+}
+
+fn fence(d: &mut Decoder) -> Result<()> {
+    let scope = d.choice(&[("gl", Scope::Device)]).map_or_else(|| d.require(SCOPES), Ok)?;
+    let sequential = d.opcode() == "membar" || d.flag("sc");
+    let ordering = if sequential { Some(Ordering::Sequential) } else { d.choice(&ORDERINGS[1..]) };
+    d.push(Wait::Fence(scope, ordering.unwrap_or(Ordering::AcquireRelease)), Vec::new(), Vec::new());
+    Ok(())
+}
+
+fn sleep(d: &mut Decoder) -> Result<()> {
+    let ty = d.ty(&[&[Type::U32]])?;
+    d.input(0, ty)?;
+    d.push(Wait::Sleep, Vec::new(), Vec::new());
+    Ok(())
+}
+
+impl Operation for Wait {
+    fn meaning(&self) -> Meaning {
+        Meaning::Fence
+    }
+
+    fn emit(&self, b: &Builder, _: &[Value]) -> Vec<Value> {
+        match *self {
+            Self::Fence(scope, ordering) => b.fence(scope, ordering),
+            Self::Sleep => b.pause(),
+        }
+        Vec::new()
+    }
+}

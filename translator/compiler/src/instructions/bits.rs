@@ -1,0 +1,196 @@
+//! Logic, shifts, bit fields and byte permutation.
+
+use super::{BITS, Opcodes, SIGNED, UNSIGNED, WIDE_INTEGERS};
+use crate::{
+    Result,
+    front::Decoder,
+    ir::{Arithmetic, Meaning, Operation, Type, Type::*, is_signed},
+    llvm::{Builder, Ty, Value},
+};
+
+pub const OPCODES: Opcodes = &[
+    ("and", |d| logic(d, Bits::And, 2)),
+    ("or", |d| logic(d, Bits::Or, 2)),
+    ("xor", |d| logic(d, Bits::Xor, 2)),
+    ("not", |d| logic(d, Bits::Not, 1)),
+    ("cnot", |d| logic(d, Bits::IsZero, 1)),
+    ("lop3", lookup_table),
+    ("shl", shift),
+    ("shr", shift),
+    ("shf", funnel),
+    ("popc", |d| count(d, Bits::CountOnes)),
+    ("clz", |d| count(d, Bits::LeadingZeros)),
+    ("brev", |d| d.ty(&[WORDS]).and_then(|ty| d.simple(Bits::Reverse, ty, &[ty]))),
+    ("bfind", find),
+    ("bfe", extract),
+    ("bfi", |d| d.ty(&[WORDS]).and_then(|ty| d.simple(Bits::Insert, ty, &[ty, ty, U32, U32]))),
+    ("prmt", |d| d.ty(&[&[B32]]).and_then(|ty| d.simple(Bits::Permute, ty, &[ty; 3]))),
+];
+
+const WORDS: &[Type] = &[B32, B64];
+
+#[derive(Clone, Copy, Debug)]
+enum Bits {
+    And,
+    Or,
+    Xor,
+    Not,
+    IsZero,
+    Table(u8),
+    ShiftLeft,
+    ShiftRight { signed: bool },
+    Funnel { left: bool, clamp: bool },
+    CountOnes,
+    LeadingZeros,
+    Reverse,
+    Find { signed: bool, from_top: bool },
+    Extract { signed: bool },
+    Insert,
+    Permute,
+}
+
+/// Inverts every bit.
+pub fn not() -> impl Operation {
+    Bits::Not
+}
+
+fn logic(d: &mut Decoder, op: Bits, inputs: usize) -> Result<()> {
+    let ty = d.ty(&[BITS, &[Pred]])?;
+    d.simple(op, ty, &[ty; 2][..inputs])
+}
+
+fn lookup_table(d: &mut Decoder) -> Result<()> {
+    let ty = d.ty(&[&[B32]])?;
+    let table = d.input(4, ty)?.operand;
+    if table.register.is_some() {
+        return Err(d.invalid("the table must be a constant"));
+    }
+    d.simple(Bits::Table(table.constant as u8), ty, &[ty; 3])
+}
+
+fn shift(d: &mut Decoder) -> Result<()> {
+    let ty = d.ty(&[BITS, SIGNED, UNSIGNED])?;
+    let right = Bits::ShiftRight { signed: is_signed(ty) };
+    d.simple(if d.opcode() == "shl" { Bits::ShiftLeft } else { right }, ty, &[ty, U32])
+}
+
+fn funnel(d: &mut Decoder) -> Result<()> {
+    let left = d.require(&[("l", true), ("r", false)])?;
+    let clamp = d.require(&[("clamp", true), ("wrap", false)])?;
+    let ty = d.ty(&[&[B32]])?;
+    d.simple(Bits::Funnel { left, clamp }, ty, &[ty; 3])
+}
+
+fn count(d: &mut Decoder, op: Bits) -> Result<()> {
+    let ty = d.ty(&[WORDS])?;
+    d.simple(op, U32, &[ty])
+}
+
+fn find(d: &mut Decoder) -> Result<()> {
+    let (from_top, ty) = (d.flag("shiftamt"), d.ty(&[WIDE_INTEGERS])?);
+    d.simple(Bits::Find { signed: is_signed(ty), from_top }, U32, &[ty])
+}
+
+fn extract(d: &mut Decoder) -> Result<()> {
+    let ty = d.ty(&[WIDE_INTEGERS])?;
+    d.simple(Bits::Extract { signed: is_signed(ty) }, ty, &[ty, U32, U32])
+}
+
+/// A shift by an `i32` of any size. LLVM's are undefined from the width on, and PTX's clamp.
+fn clamped_shift(b: &Builder, op: &str, value: Value, amount: Value) -> Value {
+    let last = amount.like(u64::from(value.ty.bits()) - 1);
+    let by = |amount| b.binary(op, value, b.resize(amount, value.ty, false));
+    if op == "ashr" {
+        return by(b.intrinsic("umin", &[amount, last]));
+    }
+    b.select(b.icmp("ule", amount, last), by(amount), value.like(0))
+}
+
+/// So many low bits.
+fn low_mask(b: &Builder, ty: Ty, length: Value) -> Value {
+    b.not(clamped_shift(b, "shl", ty.constant(u64::MAX), length))
+}
+
+fn low_byte(b: &Builder, value: Value) -> Value {
+    b.and(value, value.like(0xff))
+}
+
+/// The function of the inputs whose truth table this is, the first input being the top bit.
+fn table_function(b: &Builder, table: u8, inputs: &[Value]) -> Value {
+    let Some((&first, rest)) = inputs.split_first() else {
+        return Ty::I32.constant(if table & 1 == 1 { u64::MAX } else { 0 });
+    };
+    let (clear, set) = (table_function(b, table, rest), table_function(b, table >> (1 << rest.len()), rest));
+    b.xor(clear, b.and(first, b.xor(clear, set)))
+}
+
+fn extract_field(b: &Builder, x: &[Value], signed: bool) -> Value {
+    let (position, length) = (low_byte(b, x[1]), low_byte(b, x[2]));
+    if !signed {
+        return b.and(clamped_shift(b, "lshr", x[0], position), low_mask(b, x[0].ty, length));
+    }
+    let above = b.intrinsic("usub.sat", &[length.like(x[0].ty.bits().into()), length]);
+    let at_top = clamped_shift(b, "shl", clamped_shift(b, "ashr", x[0], position), above);
+    clamped_shift(b, "ashr", at_top, above)
+}
+
+/// Each nibble of the selector picks one of eight bytes, or with its top bit that byte's sign.
+fn permute(b: &Builder, x: &[Value]) -> Value {
+    let selector = x[2];
+    let each_byte = |bits: u64| selector.like(bits * 0x0101_0101);
+    let spread = |value, shift, mask| {
+        b.and(b.or(value, b.shl(value, selector.like(shift))), selector.like(mask))
+    };
+    let nibbles = spread(spread(b.and(selector, selector.like(0xffff)), 8, 0x00ff_00ff), 4, 0x0f0f_0f0f);
+    let bytes = b.call("amdgcn.perm", Ty::I32, &[x[1], x[0], b.and(nibbles, each_byte(7))]);
+    let fill = |value, bit| b.mul(b.and(b.lshr(value, selector.like(bit)), each_byte(1)), selector.like(0xff));
+    b.xor(bytes, b.and(fill(nibbles, 3), b.xor(bytes, fill(bytes, 7))))
+}
+
+impl Operation for Bits {
+    fn meaning(&self) -> Meaning {
+        match self {
+            Self::And => Meaning::Arithmetic(Arithmetic::And),
+            Self::ShiftLeft => Meaning::Arithmetic(Arithmetic::ShiftLeft),
+            Self::ShiftRight { .. } => Meaning::Arithmetic(Arithmetic::ShiftRight),
+            _ => Meaning::Pure,
+        }
+    }
+
+    fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
+        let a = x[0];
+        let word = |value| b.resize(value, Ty::I32, false);
+        vec![match *self {
+            Self::And => b.and(a, x[1]),
+            Self::Or => b.or(a, x[1]),
+            Self::Xor => b.xor(a, x[1]),
+            Self::Not => b.not(a),
+            Self::IsZero => b.resize(b.icmp("eq", a, a.like(0)), a.ty, false),
+            Self::Table(table) => table_function(b, table, x),
+            Self::ShiftLeft => clamped_shift(b, "shl", a, x[1]),
+            Self::ShiftRight { signed } => clamped_shift(b, if signed { "ashr" } else { "lshr" }, a, x[1]),
+            Self::Funnel { left, clamp } => {
+                let (name, whole) = if left { ("fshl", a) } else { ("fshr", x[1]) };
+                let wrapped = b.intrinsic(name, &[x[1], a, x[2]]);
+                if clamp { b.select(b.icmp("ult", x[2], a.like(32)), wrapped, whole) } else { wrapped }
+            }
+            Self::CountOnes => word(b.intrinsic("ctpop", x)),
+            Self::LeadingZeros => word(b.count_zeros("ctlz", a)),
+            Self::Reverse => b.intrinsic("bitreverse", x),
+            Self::Find { signed, from_top } => {
+                let top = u64::from(a.ty.bits()) - 1;
+                let a = if signed { b.xor(a, b.binary("ashr", a, a.like(top))) } else { a };
+                let zeros = word(b.count_zeros("ctlz", a));
+                let found = if from_top { zeros } else { b.sub(zeros.like(top), zeros) };
+                b.select(b.nonzero(a), found, found.like(u64::MAX))
+            }
+            Self::Extract { signed } => extract_field(b, x, signed),
+            Self::Insert => {
+                let place = |value| clamped_shift(b, "shl", value, low_byte(b, x[2]));
+                let field = place(low_mask(b, a.ty, low_byte(b, x[3])));
+                b.or(b.and(x[1], b.not(field)), b.and(place(a), field))
+            }
+            Self::Permute => permute(b, x),
+        }]
+    }
+}

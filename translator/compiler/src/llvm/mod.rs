@@ -1,0 +1,12 @@
+//! Emits LLVM IR text that LLVM 19 to 22 accept. The text is naive: LLVM's pipeline tidies it.
+
+mod builder;
+mod function;
+mod machine;
+mod module;
+mod value;
+
+pub use builder::Builder;
+pub use machine::{Ordering, Scope};
+pub use module::emit;
+pub use value::{Scalar, Ty, Value};
