@@ -1,1 +1,15 @@
 //! The agent that offers one server's GPUs to a pool.
+//!
+//! It admits sessions that show a ticket, starts a worker for each of their processes, and does
+//! for workers what they cannot be trusted with: it keeps the accounts of device memory, and it
+//! alone translates kernels and writes the cache. It never loads a GPU's runtime itself.
+
+mod node;
+mod runtime;
+mod session;
+mod translate;
+mod worker;
+
+pub use node::{Config, Node};
+pub use runtime::Runtime;
+pub use translate::Translator;

@@ -1,0 +1,68 @@
+//! The files that are installed with this executable. All are found relative to it, so the
+//! installation can be moved.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use telewarp_node::Translator;
+use telewarp_translator::Toolchain;
+
+/// A folder with `bin/telewarp` and `lib/`.
+pub struct Install {
+    root: PathBuf,
+}
+
+impl Install {
+    pub fn locate() -> Result<Self> {
+        let executable = std::env::current_exe().context("cannot find this executable")?;
+        let root = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
+        Ok(Self { root: root.into() })
+    }
+
+    /// The folder of the libraries that stand in for NVIDIA's.
+    pub fn shims(&self) -> PathBuf {
+        self.root.join("lib")
+    }
+
+    pub fn driver(&self) -> Result<PathBuf> {
+        self.file("lib/libcuda.so.1")
+    }
+
+    pub fn auditor(&self) -> Result<PathBuf> {
+        self.file("lib/telewarp/libtelewarp_audit.so")
+    }
+
+    pub fn worker(&self) -> Result<PathBuf> {
+        self.file("lib/telewarp/worker-amd")
+    }
+
+    /// The folder of the emulator's libraries.
+    pub fn emulator(&self) -> Result<PathBuf> {
+        self.file("lib/telewarp/emulator")
+    }
+
+    pub fn toolchain(&self) -> Result<Toolchain> {
+        Ok(Toolchain::find(&self.llvm_hints())?)
+    }
+
+    /// A node's translator, which caches in `cache`.
+    pub fn translator(&self, cache: PathBuf) -> Arc<Translator> {
+        Arc::new(Translator::new(self.llvm_hints(), cache))
+    }
+
+    /// `make build` leaves a link to the LLVM that its set-up chose.
+    fn llvm_hints(&self) -> Vec<PathBuf> {
+        vec![self.root.join("lib/telewarp/llvm")]
+    }
+
+    fn file(&self, name: &str) -> Result<PathBuf> {
+        let path = self.root.join(name);
+        ensure!(
+            path.exists(),
+            "{} is missing; run the telewarp that `make build` puts in target/dist/bin",
+            path.display()
+        );
+        Ok(path)
+    }
+}

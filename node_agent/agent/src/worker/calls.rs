@@ -1,0 +1,82 @@
+//! Answering a worker's calls. A tenant's kernel can write its worker's memory, so nothing that
+//! a worker says is trusted, and nothing that it asks for is unbounded.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use telewarp_protocol::command::MAX_MODULE_BYTES;
+use telewarp_protocol::frame::{self, Done, FrameReader, Payload, lost};
+use telewarp_protocol::handle::Number;
+use telewarp_protocol::{Failure, FailureKind};
+use telewarp_worker::local::{self, Remaining, Translation, WorkerCall};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::task::JoinSet;
+
+use crate::Translator;
+use crate::session::Account;
+
+/// How many translations one worker can have under way. Further calls wait in its socket.
+const MAX_TRANSLATIONS: usize = 4;
+
+/// Answers calls until the worker is gone, which is `UNREACHABLE`, or misbehaves.
+pub(super) async fn answer(
+    calls: &mut FrameReader<OwnedReadHalf>,
+    answers: &mut OwnedWriteHalf,
+    account: &mut Account,
+    translator: &Arc<Translator>,
+) -> Result<Infallible, Failure> {
+    let mut translations = JoinSet::new();
+    let mut attachment = Vec::new();
+    loop {
+        let (number, call) = tokio::select! {
+            frame = calls.expect(), if translations.len() < MAX_TRANSLATIONS => {
+                let frame = frame?;
+                (frame.number, WorkerCall::decode(&frame)?)
+            }
+            Some(translated) = translations.join_next() => {
+                let answer: Vec<u8> = translated.map_err(|e| FailureKind::INTERNAL.because(e))?;
+                answers.write_all(&answer).await.map_err(lost)?;
+                continue;
+            }
+        };
+        let answer = match call {
+            WorkerCall::Charge(c) => {
+                reply(number, account.charge(c.device, c.bytes).map(|()| Done))
+            }
+            WorkerCall::Refund(c) => {
+                reply(number, account.refund(c.device, c.bytes).map(|()| Done))
+            }
+            WorkerCall::Balance(c) => reply(number, account.remaining(c.device).map(Remaining)),
+            WorkerCall::Piece(piece) => {
+                if attachment.len() + piece.0.len() > MAX_MODULE_BYTES {
+                    return Err(FailureKind::PROTOCOL.because("its module is over the limit"));
+                }
+                attachment.extend(piece.0);
+                continue;
+            }
+            WorkerCall::Translate(request) => {
+                let job = (translator.clone()).translate(std::mem::take(&mut attachment), request);
+                translations.spawn(async move { translation_reply(number, job.await) });
+                continue;
+            }
+        };
+        answers.write_all(&answer).await.map_err(lost)?;
+    }
+}
+
+fn reply<R: Payload>(number: Number, outcome: Result<R, Failure>) -> Vec<u8> {
+    let mut answer = Vec::new();
+    frame::encode_reply(number, &outcome, &mut answer);
+    answer
+}
+
+fn translation_reply(number: Number, outcome: Result<(Translation, Vec<u8>), Failure>) -> Vec<u8> {
+    let mut answer = Vec::new();
+    let outcome = outcome.map(|(translation, code_object)| {
+        local::attach(number, &code_object, &mut answer);
+        translation
+    });
+    frame::encode_reply(number, &outcome, &mut answer);
+    answer
+}
