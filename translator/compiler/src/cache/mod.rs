@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use telewarp_ptx::Module;
 
-use crate::{Error, Options, Result, Toolchain, Translation};
+use crate::{Options, Result, Toolchain, Translation};
 
 /// The size to which a cache is trimmed, unless [`Cache::with_capacity`] says otherwise.
 pub const DEFAULT_CAPACITY: u64 = 4 << 30;
@@ -87,9 +87,7 @@ impl Cache {
         toolchain: &Toolchain,
     ) -> Result<(Translation, Outcome)> {
         self.get_or_else(Key::new(ptx, kernel, options, toolchain.version()), || {
-            let module = Module::read(ptx)
-                .map_err(|error| Error::invalid(error.location.line, error.message))?;
-            crate::translate(&module, kernel, options, toolchain)
+            crate::translate(&Module::read(ptx)?, kernel, options, toolchain)
         })
     }
 
