@@ -118,7 +118,13 @@ impl Program {
             Form::CrossLane(movement) => movement.execute(wave),
             Form::ScalarLoad(load) => load.execute(wave, context)?,
             Form::Memory(transfer) => {
-                transfer.execute(wave, context)?;
+                match context.host {
+                    Some(host) => host.run(
+                        #[inline(always)]
+                        || transfer.execute(wave, context),
+                    )?,
+                    None => transfer.execute(wave, context)?,
+                }
                 if transfer.may_poll() {
                     *budget = budget.saturating_sub(POLL_COST);
                 }

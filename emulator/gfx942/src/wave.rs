@@ -208,7 +208,7 @@ impl Scratch {
 pub struct Buffers {
     pub sources: [[Lanes; 2]; 4],
     pub results: [Lanes; 3],
-    pub addresses: [[u64; LANES]; 2],
+    pub offsets: Lanes,
 }
 
 impl Buffers {
@@ -216,7 +216,7 @@ impl Buffers {
         Box::new(Self {
             sources: [[[0; _]; _]; _],
             results: [[0; _]; _],
-            addresses: [[0; _]; _],
+            offsets: [0; _],
         })
     }
 }

@@ -232,10 +232,11 @@ pub(super) fn sopk(d: &mut Decoder<'_>) -> Option<Form> {
         }
         (21, _) => {
             d.show("s_call_b64");
-            let target = Target::Relative(d.field(0..=15) as i16);
+            let (link, dwords) = (Some(d.scalar(scalar, 2)?), d.field(0..=15));
+            d.show(dwords);
             Control::Call {
-                link: Some(d.scalar(scalar, 2)?),
-                target,
+                link,
+                target: Target::Relative(dwords as i16),
             }
         }
         _ => return None,

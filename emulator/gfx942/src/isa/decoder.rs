@@ -253,6 +253,10 @@ impl<'a> Decoder<'a> {
             ),
             240..=248 => {
                 let (half, double, text) = FLOATS[number as usize - 240];
+                if let Type::U16 | Type::I16 = ty {
+                    self.show(half);
+                    return Some(Operand::constant(half.into()));
+                }
                 let bits = match ty {
                     Type::F16 | Type::Halves => half.into(),
                     Type::U64 | Type::I64 | Type::F64 => double.to_bits(),
@@ -264,7 +268,7 @@ impl<'a> Decoder<'a> {
             252 => (Operand::IsZero(EXEC), "src_execz"),
             253 => (Operand::Scc, "src_scc"),
             LITERAL => {
-                let literal = self.field(32..=63);
+                let literal = self.field(32..=if ty.is_short() { 47 } else { 63 });
                 self.dwords = 2;
                 self.show(format_args!("{literal:#x}"));
                 return Some(Operand::constant(match ty {

@@ -1,4 +1,4 @@
-//! From each lane's address to a checked host address.
+//! From the lanes' addresses to checked host addresses.
 
 use super::{LDS_APERTURE, SCRATCH_APERTURE, Segment, Transfer};
 use crate::isa::Operand;
@@ -7,111 +7,124 @@ use crate::wave::{Context, Wave};
 use crate::{FaultKind, Space};
 
 static ZEROS: Lanes = [0; LANES];
+/// How far a window reaches to either side of its first lane, so that offsets fit in 31 bits.
+const REACH: u64 = 1 << 29;
+
+/// Lanes whose accesses lie close together in one memory. Each one's host address is `start` plus
+/// its entry in `Buffers::offsets`, and is valid for all that the instruction does there.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub start: u64,
+    pub lanes: u64,
+}
 
 impl Transfer {
-    /// Fills `context.buffers.addresses[slot]`. On success, each active lane's entry is the host
-    /// address of as many bytes as the operation touches, with the access that it needs.
+    /// The window of the first of the `waiting` lanes. Nearly always it has them all.
     #[inline(always)]
     pub(super) fn locate(
         &self,
         wave: &mut Wave,
         context: &mut Context<'_>,
-        slot: usize,
-        offset: i32,
-    ) -> Result<(), FaultKind> {
-        let base = wave.uniform(self.base).wrapping_add_signed(offset.into());
+        waiting: u64,
+    ) -> Result<Window, FaultKind> {
+        let base = wave
+            .uniform(self.base)
+            .wrapping_add_signed(self.offset.into());
+        let index = self.index.map_or(&ZEROS, |index| wave.lanes(index));
+        let offsets = &mut context.buffers.offsets;
+        let (mut space, mut lanes) = (self.segment, waiting);
         if let Segment::Flat | Segment::Global = self.segment {
-            return self.locate_flat(wave, context, base);
-        }
-
-        let (exec, bytes) = (wave.exec(), self.operation.bytes());
-        let mut offsets = *self.index.map_or(&ZEROS, |index| wave.lanes(index));
-        lanes::map(&mut offsets, |index| index.wrapping_add(base as u32));
-        if exec != u64::MAX {
-            lanes::blend(&mut offsets, &ZEROS, !exec);
-        }
-        let mut highest = 0;
-        for &offset in &offsets {
-            highest = highest.max(offset);
-        }
-        let addresses = &mut context.buffers.addresses[slot];
-        if self.segment == Segment::Lds {
-            self.check(Space::Lds, highest, size_of_val(context.lds) as u32)?;
-            let start = context.lds.as_mut_ptr() as u64;
-            for (address, &offset) in addresses.iter_mut().zip(&offsets) {
-                *address = start + u64::from(offset);
+            let high = self.index.filter(|_| self.base == Operand::None);
+            let high = high.map_or(&ZEROS, |index| wave.lanes(index + 1));
+            let first = waiting.trailing_zeros() as usize % LANES;
+            let first = base.wrapping_add(u64::from(index[first]) | u64::from(high[first]) << 32);
+            let (start, last);
+            (space, start, last) = if space == Segment::Flat && LDS_APERTURE.contains(&first) {
+                (Segment::Lds, LDS_APERTURE.start, u32::MAX)
+            } else if space == Segment::Flat && SCRATCH_APERTURE.contains(&first) {
+                (Segment::Scratch, SCRATCH_APERTURE.start, u32::MAX)
+            } else {
+                let mapping = context
+                    .global
+                    .find(first, self.extent(), self.operation.access())?;
+                let start = mapping.start.max(first.saturating_sub(REACH));
+                let last = mapping.start + mapping.len - u64::from(self.extent());
+                (Segment::Global, start, (last - start).min(2 * REACH) as u32)
+            };
+            let outside = &mut context.buffers.results[0];
+            rebase(
+                [index, high],
+                base.wrapping_sub(start),
+                last,
+                offsets,
+                outside,
+            );
+            lanes &= !lanes::mask_of(outside, u32::MAX);
+            if space == Segment::Global {
+                return Ok(Window { start, lanes });
             }
         } else {
-            self.check(Space::Scratch, highest, wave.scratch.size)?;
-            let (start, stride) = (wave.scratch.reach(highest + bytes), wave.scratch.stride);
-            for lane in 0..LANES {
-                addresses[lane] = start + u64::from(lane as u32 * stride + offsets[lane]);
-            }
+            let mut moved = *index;
+            lanes::map(&mut moved, |index| index.wrapping_add(base as u32));
+            *offsets = moved;
         }
-        Ok(())
+
+        if lanes != u64::MAX {
+            lanes::blend(offsets, &ZEROS, !lanes);
+        }
+        // A length unknown at compile time keeps this a loop, which the compiler vectorises.
+        let used = &offsets[..LANES - lanes.leading_zeros() as usize];
+        let highest = used.iter().fold(0, |highest, &offset| offset.max(highest));
+        let start = if space == Segment::Lds {
+            self.check(Space::Lds, highest, size_of_val(context.lds) as u32)?;
+            context.lds.as_mut_ptr() as u64
+        } else {
+            self.check(Space::Scratch, highest, wave.scratch.size)?;
+            let stride = wave.scratch.stride;
+            for (lane, offset) in (0..).zip(offsets) {
+                *offset += lane * stride;
+            }
+            wave.scratch.reach(highest + self.extent())
+        };
+        Ok(Window { start, lanes })
+    }
+
+    /// Bytes from a lane's address to the end of its last access.
+    #[inline(always)]
+    fn extent(&self) -> u32 {
+        self.pair.map_or(0, |[a, b]| a.max(b)) + self.operation.bytes()
     }
 
     #[inline(always)]
     fn check(&self, space: Space, offset: u32, size: u32) -> Result<(), FaultKind> {
-        if offset.saturating_add(self.operation.bytes()) <= size {
+        let end = u64::from(offset) + u64::from(self.extent());
+        if end <= size.into() {
             return Ok(());
         }
+        let address = end - u64::from(self.operation.bytes());
         Err(FaultKind::Memory {
             space,
-            address: offset.into(),
+            address,
             access: self.operation.access(),
         })
     }
+}
 
-    #[inline(always)]
-    fn locate_flat(
-        &self,
-        wave: &mut Wave,
-        cx: &mut Context<'_>,
-        base: u64,
-    ) -> Result<(), FaultKind> {
-        let (exec, bytes, access) = (wave.exec(), self.operation.bytes(), self.operation.access());
-        let (low, high) = match (self.index, self.base) {
-            (Some(index), Operand::None) => (wave.lanes(index), wave.lanes(index + 1)),
-            (index, _) => (index.map_or(&ZEROS, |index| wave.lanes(index)), &ZEROS),
-        };
-        let addresses = &mut cx.buffers.addresses[0];
-        for lane in 0..LANES {
-            addresses[lane] = base.wrapping_add(u64::from(low[lane]) | u64::from(high[lane]) << 32);
-        }
-
-        // Nearly always, all lanes are in the first one's mapping. A lane outside it makes one of
-        // the two differences wrap around.
-        let first = addresses[exec.trailing_zeros() as usize % LANES];
-        if first < LDS_APERTURE.start {
-            let mapping = cx.global.find(first, bytes, access)?;
-            let last = mapping.start + mapping.len - u64::from(bytes);
-            let mut outside = 0;
-            for (lane, address) in addresses.iter().enumerate() {
-                let wrapped = address.wrapping_sub(mapping.start) | last.wrapping_sub(*address);
-                outside |= wrapped >> 63 & exec >> lane;
-            }
-            if outside == 0 {
-                return Ok(());
-            }
-        }
-
-        let is_flat = self.segment == Segment::Flat;
-        let (lds, lds_size) = (cx.lds.as_mut_ptr() as u64, size_of_val(cx.lds) as u32);
-        for lane in lanes::active(exec) {
-            let address = &mut addresses[lane];
-            let offset = *address as u32;
-            if is_flat && LDS_APERTURE.contains(address) {
-                self.check(Space::Lds, offset, lds_size)?;
-                *address = lds + u64::from(offset);
-            } else if is_flat && SCRATCH_APERTURE.contains(address) {
-                self.check(Space::Scratch, offset, wave.scratch.size)?;
-                let start = wave.scratch.reach(offset + bytes);
-                *address = start + u64::from(lane as u32 * wave.scratch.stride + offset);
-            } else {
-                cx.global.find(*address, bytes, access)?;
-            }
-        }
-        Ok(())
+/// Adds `shift` to 64-bit addresses, and marks those that then exceed `last`.
+#[inline(always)]
+fn rebase(
+    [low, high]: [&Lanes; 2],
+    shift: u64,
+    last: u32,
+    offsets: &mut Lanes,
+    outside: &mut Lanes,
+) {
+    for lane in 0..LANES {
+        let offset = low[lane].wrapping_add(shift as u32);
+        let carry = u32::from(offset < low[lane]);
+        let above = high[lane]
+            .wrapping_add((shift >> 32) as u32)
+            .wrapping_add(carry);
+        (offsets[lane], outside[lane]) = (offset, above | (offset.max(last) - last));
     }
 }

@@ -181,7 +181,7 @@ impl Transfer {
             base: Operand::None,
             index: None,
             offset,
-            second: None,
+            pair: None,
             data: [0; 2],
             destination: 0,
             coherent: false,
@@ -378,7 +378,8 @@ pub fn ds(d: &mut Decoder<'_>) -> Option<Form> {
         let offsets = [d.field(0..=7) as i32, d.field(8..=15) as i32];
         d.show_offset("offset0", offsets[0]);
         d.show_offset("offset1", offsets[1]);
-        (transfer.offset, transfer.second) = (offsets[0] * unit, Some(offsets[1] * unit));
+        transfer.offset = offsets[0].min(offsets[1]) * unit;
+        transfer.pair = Some(offsets.map(|offset| (offset * unit - transfer.offset) as u32));
     } else {
         d.show_offset("offset", transfer.offset);
     }

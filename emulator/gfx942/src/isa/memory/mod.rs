@@ -81,8 +81,8 @@ pub struct Transfer {
     /// Each lane's part: 64 bits in the flat and global segments if there is no base, else 32.
     index: Option<u16>,
     offset: i32,
-    /// The offset of the second access of DS's `read2` and `write2` forms.
-    second: Option<i32>,
+    /// For DS's `read2` and `write2` forms, how far past `offset` each of the two accesses is.
+    pair: Option<[u32; 2]>,
     data: [u16; 2],
     destination: u16,
     /// Whether it must be seen by, or see, waves on other compute units.

@@ -5,16 +5,12 @@
 
 use std::sync::atomic::{Ordering, fence};
 
+use super::address::Window;
 use super::{Format, Operation, Transfer};
 use crate::FaultKind;
 use crate::isa::Operand;
-use crate::lanes::{self, LANES, Lanes};
+use crate::lanes::{self, LANES, Lanes, RUN};
 use crate::wave::{Context, Wave};
-
-/// Lanes that one of the host's vectors holds.
-const RUN: usize = 8;
-
-type Addresses = [u64; LANES];
 
 /// Lets a volatile access be unaligned.
 #[derive(Clone, Copy)]
@@ -24,46 +20,65 @@ struct Unaligned<T>(T);
 impl Transfer {
     #[inline(always)]
     pub fn execute(&self, wave: &mut Wave, context: &mut Context<'_>) -> Result<(), FaultKind> {
-        let exec = wave.exec();
-        if exec == 0 {
-            return Ok(());
+        let mut waiting = wave.exec();
+        while waiting != 0 {
+            let window = self.locate(wave, context, waiting)?;
+            waiting &= !window.lanes;
+            let offsets = &context.buffers.offsets;
+            let stride = if window.lanes == u64::MAX {
+                lanes::stride(offsets)
+            } else {
+                None
+            };
+            for slot in 0..1 + usize::from(self.pair.is_some()) {
+                let start = window.start + self.pair.map_or(0, |pair| pair[slot].into());
+                let places = Places {
+                    window: Window { start, ..window },
+                    offsets,
+                    stride,
+                };
+                // SAFETY: `locate` checked the window's lanes for both slots of this operation.
+                unsafe { self.transfer(wave, slot, places)? };
+            }
         }
-        // Both addresses come first, because a load may overwrite its own address register.
-        let slots = 1 + usize::from(self.second.is_some());
-        for slot in 0..slots {
-            let offset = self.second.filter(|_| slot == 1).unwrap_or(self.offset);
-            self.locate(wave, context, slot, offset)?;
-        }
-        for (slot, addresses) in context.buffers.addresses[..slots].iter().enumerate() {
-            let destination = self.destination + (slot as u32 * self.operation.dwords()) as u16;
-            match self.operation {
-                Operation::Load(format) => {
-                    let registers = &mut wave.vector.0[destination.into()..];
-                    // SAFETY: `locate` checked the active lanes' addresses for this operation.
-                    unsafe { load(format, registers, addresses, exec) }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The places must be valid for this operation.
+    #[inline(always)]
+    unsafe fn transfer(
+        &self,
+        wave: &mut Wave,
+        slot: usize,
+        places: Places<'_>,
+    ) -> Result<(), FaultKind> {
+        let destination = self.destination + (slot as u32 * self.operation.dwords()) as u16;
+        match self.operation {
+            // SAFETY: the caller's promise.
+            Operation::Load(format) => unsafe {
+                load(format, &mut wave.vector.0[destination.into()..], places)
+            },
+            Operation::Store(format) => {
+                // SAFETY: the caller's promise.
+                unsafe { store(format, &wave.vector.0[self.data[slot].into()..], places) }
+                if self.coherent {
+                    // The host would otherwise let a later load overtake the store.
+                    fence(Ordering::SeqCst);
                 }
-                Operation::Store(format) => {
-                    let registers = &wave.vector.0[self.data[slot].into()..];
-                    // SAFETY: as for loads.
-                    unsafe { store(format, registers, addresses, exec) }
-                    if self.coherent {
-                        // The host would otherwise let a later load overtake the store.
-                        fence(Ordering::SeqCst);
-                    }
-                }
-                Operation::Atomic {
-                    update,
-                    bytes,
-                    returns,
-                } => {
-                    for lane in lanes::active(exec) {
-                        let operands = self.data.map(|data| wave.lane(Operand::Vector(data), lane));
-                        // SAFETY: as for loads.
-                        let old = unsafe { update.apply(addresses[lane], bytes, operands)? };
-                        for dword in 0..if returns { u16::from(bytes / 4) } else { 0 } {
-                            wave.lanes_mut(destination + dword)[lane] =
-                                (old >> (32 * dword)) as u32;
-                        }
+            }
+            Operation::Atomic {
+                update,
+                bytes,
+                returns,
+            } => {
+                for (lane, address) in places.each() {
+                    let operands = self.data.map(|data| wave.lane(Operand::Vector(data), lane));
+                    // SAFETY: the caller's promise.
+                    let old = unsafe { update.apply(address, bytes, operands)? };
+                    for dword in 0..if returns { u16::from(bytes / 4) } else { 0 } {
+                        wave.lanes_mut(destination + dword)[lane] = (old >> (32 * dword)) as u32;
                     }
                 }
             }
@@ -72,25 +87,46 @@ impl Transfer {
     }
 }
 
+/// The host addresses of a window's lanes.
+#[derive(Clone, Copy)]
+struct Places<'a> {
+    window: Window,
+    offsets: &'a Lanes,
+    /// If the window has all lanes, and within every run they are this many bytes apart.
+    stride: Option<u32>,
+}
+
+impl Places<'_> {
+    #[inline(always)]
+    fn address(self, lane: usize) -> u64 {
+        self.window.start + u64::from(self.offsets[lane])
+    }
+
+    #[inline(always)]
+    fn each(self) -> impl Iterator<Item = (usize, u64)> {
+        lanes::active(self.window.lanes).map(move |lane| (lane, self.address(lane)))
+    }
+}
+
 /// # Safety
 ///
-/// The addresses of the lanes in `exec` must be valid for reading `format.bytes` bytes.
+/// The places must be valid for reading `format.bytes` bytes.
 #[inline(always)]
-unsafe fn load(format: Format, registers: &mut [Lanes], addresses: &Addresses, exec: u64) {
-    // SAFETY: every arm reads as many bytes as the format has, in active lanes only.
+unsafe fn load(format: Format, registers: &mut [Lanes], places: Places<'_>) {
+    // SAFETY: every arm reads as many bytes as the format has, in the window's lanes only.
     unsafe {
         match format.bytes {
-            4 => load_dwords::<1>(registers, addresses, exec),
-            8 => load_dwords::<2>(registers, addresses, exec),
-            12 => load_dwords::<3>(registers, addresses, exec),
-            16 => load_dwords::<4>(registers, addresses, exec),
+            4 => load_dwords::<1>(registers, places),
+            8 => load_dwords::<2>(registers, places),
+            12 => load_dwords::<3>(registers, places),
+            16 => load_dwords::<4>(registers, places),
             _ => {
-                for lane in lanes::active(exec) {
+                for (lane, address) in places.each() {
                     let value = match (format.bytes, format.signed) {
-                        (1, false) => read::<u8>(addresses[lane]).into(),
-                        (1, true) => read::<i8>(addresses[lane]) as u32,
-                        (_, false) => read::<u16>(addresses[lane]).into(),
-                        (_, true) => read::<i16>(addresses[lane]) as u32,
+                        (1, false) => read::<u8>(address).into(),
+                        (1, true) => read::<i8>(address) as u32,
+                        (_, false) => read::<u16>(address).into(),
+                        (_, true) => read::<i16>(address) as u32,
                     };
                     // With ECC on, as it is on an MI300X, a `d16` load clears the other half.
                     registers[0][lane] = format.half.map_or(value, |at| (value & 0xffff) << at);
@@ -102,62 +138,72 @@ unsafe fn load(format: Format, registers: &mut [Lanes], addresses: &Addresses, e
 
 /// # Safety
 ///
-/// The addresses of the lanes in `exec` must be valid for reading `N` dwords.
+/// The places must be valid for reading `N` dwords.
 #[inline(always)]
-unsafe fn load_dwords<const N: usize>(registers: &mut [Lanes], addresses: &Addresses, exec: u64) {
+unsafe fn load_dwords<const N: usize>(registers: &mut [Lanes], places: Places<'_>) {
     let registers = &mut registers[..N];
-    for (run, addresses) in addresses.as_chunks::<RUN>().0.iter().enumerate() {
-        let (first, active) = (run * RUN, (exec >> (run * RUN)) as u8);
-        if active == u8::MAX && N == 1 && is_strided(addresses, 4) {
-            // SAFETY: these are exactly the bytes of the run's lanes, which are all active.
-            let values = unsafe { (addresses[0] as *const [u32; RUN]).read_unaligned() };
-            registers[0][first..][..RUN].copy_from_slice(&values);
-        } else if active == u8::MAX && is_strided(addresses, 0) {
-            // SAFETY: the run's first lane is active.
-            let values = unsafe { read_dwords::<N>(addresses[0]) };
-            for n in 0..N {
-                registers[n][first..][..RUN].fill(values[n]);
-            }
-        } else {
-            for lane in (0..RUN).filter(|lane| active >> lane & 1 != 0) {
-                // SAFETY: the lane is active.
-                let values = unsafe { read_dwords::<N>(addresses[lane]) };
-                for n in 0..N {
-                    registers[n][first + lane] = values[n];
-                }
+    let runs = (0..LANES / RUN).map(|run| (run * RUN, places.address(run * RUN)));
+    let mut fetch = |lane: usize, address: u64, count: usize| {
+        // SAFETY: this is called only with addresses of the window's lanes.
+        let values = unsafe { read_dwords::<N>(address) };
+        (0..N).for_each(|n| registers[n][lane..][..count].fill(values[n]));
+    };
+    match places.stride {
+        Some(4) if N == 1 => {
+            for (first, address) in runs {
+                // SAFETY: these are exactly the bytes of the run's lanes.
+                let values = unsafe { (address as *const [u32; RUN]).read_unaligned() };
+                registers[0][first..][..RUN].copy_from_slice(&values);
             }
         }
+        Some(0) => {
+            for (first, address) in runs {
+                fetch(first, address, RUN);
+            }
+        }
+        _ if places.window.lanes == u64::MAX => {
+            for lane in 0..LANES {
+                fetch(lane, places.address(lane), 1);
+            }
+        }
+        _ => places
+            .each()
+            .for_each(|(lane, address)| fetch(lane, address, 1)),
     }
-}
-
-#[inline(always)]
-fn is_strided(addresses: &[u64; RUN], stride: u64) -> bool {
-    let expected: [u64; RUN] = std::array::from_fn(|n| addresses[0] + n as u64 * stride);
-    *addresses == expected
 }
 
 /// # Safety
 ///
-/// The addresses of the lanes in `exec` must be valid for writing `format.bytes` bytes.
+/// The places must be valid for writing `format.bytes` bytes.
 #[inline(always)]
-unsafe fn store(format: Format, registers: &[Lanes], addresses: &Addresses, exec: u64) {
-    let shift = format.half.unwrap_or(0);
+unsafe fn store(format: Format, registers: &[Lanes], places: Places<'_>) {
+    let (shift, low) = (format.half.unwrap_or(0), &registers[0]);
     let pair = |n: usize, lane: usize| {
         u64::from(registers[n][lane]) | u64::from(registers[n + 1][lane]) << 32
     };
-    let active = lanes::active(exec).map(|lane| (lane, addresses[lane]));
-    // SAFETY: every arm writes as many bytes as the format has, in active lanes only.
+    // SAFETY: every arm writes as many bytes as the format has, in the window's lanes only.
     unsafe {
         match format.bytes {
-            1 => active.for_each(|(lane, at)| write(at, (registers[0][lane] >> shift) as u8)),
-            2 => active.for_each(|(lane, at)| write(at, (registers[0][lane] >> shift) as u16)),
-            4 => active.for_each(|(lane, at)| write(at, registers[0][lane])),
-            8 => active.for_each(|(lane, at)| write(at, pair(0, lane))),
-            12 => active.for_each(|(lane, at)| {
+            1 => places
+                .each()
+                .for_each(|(lane, at)| write(at, (low[lane] >> shift) as u8)),
+            2 => places
+                .each()
+                .for_each(|(lane, at)| write(at, (low[lane] >> shift) as u16)),
+            4 if places.stride == Some(4) => {
+                for (run, values) in low.as_chunks::<RUN>().0.iter().enumerate() {
+                    (places.address(run * RUN) as *mut [u32; RUN]).write_unaligned(*values);
+                }
+            }
+            4 => places.each().for_each(|(lane, at)| write(at, low[lane])),
+            8 => places
+                .each()
+                .for_each(|(lane, at)| write(at, pair(0, lane))),
+            12 => places.each().for_each(|(lane, at)| {
                 write(at, pair(0, lane));
                 write(at + 8, registers[2][lane]);
             }),
-            _ => active.for_each(|(lane, at)| {
+            _ => places.each().for_each(|(lane, at)| {
                 write(at, pair(0, lane));
                 write(at + 8, pair(2, lane));
             }),

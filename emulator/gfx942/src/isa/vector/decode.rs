@@ -1,5 +1,7 @@
 //! Decodes VOP1, VOP2, VOPC and VOP3. Each reduces its bits to [`Fields`], which a row interprets.
 
+use std::ops::Range;
+
 use super::row::{self, Row, Shape};
 use super::{Arithmetic, Dpp, Part, ROWS, Source, cross_lane};
 use crate::isa::decoder::{FIRST_VGPR, LITERAL};
@@ -12,6 +14,8 @@ const DPP: u32 = 250;
 
 const ACCVGPR_MOV: u32 = 82;
 const PK_FMAC_F16: u32 = 60;
+/// The conversions whose SDWA form has only the source's selector.
+const FROM_8_BITS: Range<u32> = row::vop1(84)..row::vop1(88);
 
 #[derive(Clone, Copy)]
 struct SourceField {
@@ -140,8 +144,7 @@ fn sdwa(d: &mut Decoder<'_>, row: &'static Row, mut fields: Fields) -> Option<Fo
         return operands(d, row, &fields)?.finish();
     }
     let mut inst = operands(d, row, &fields)?;
-    // The 8-bit conversions have only the source's selector.
-    if !row.name.ends_with("8") {
+    if !FROM_8_BITS.contains(&row.opcode) {
         inst.part = part(d.field(40..=42), d.field(43..=44) == SIGN_EXTEND)?;
         inst.keeps_rest = d.field(43..=44) == PRESERVE;
     }
@@ -212,6 +215,11 @@ fn operands(d: &mut Decoder<'_>, row: &'static Row, fields: &Fields) -> Option<A
             .get(n)
             .copied()
             .unwrap_or(SourceField::plain(VCC.into()));
+        // Only floats have a sign to change, and `v_cndmask_b32` may be choosing between two.
+        let selects = row.sources[2] == Type::Mask && row.flag.is_none();
+        if (field.abs || field.neg) && !(ty.is_float() || ty == Type::Halves || selects) {
+            return None;
+        }
         let operand = match n {
             2 if row.shape == Shape::Accumulate => Operand::Vector(destination),
             3 => Operand::Scalar(VCC),

@@ -219,13 +219,12 @@ impl Division {
 
 #[inline(always)]
 pub fn div_fmas(a: f32, b: f32, quotient: f32, rescale: bool) -> f32 {
-    let wide = f64::from(a) * f64::from(b) + f64::from(quotient);
-    let rescaled = (wide * SINGLE.unscale(quotient.into())) as f32;
-    if rescale {
-        rescaled
-    } else {
-        a.mul_add(b, quotient)
-    }
+    let sum = a.mul_add(b, quotient);
+    // The hardware rounds once. Half of what `sum` lost changes no normal result, and breaks a tie
+    // between two denormals the right way.
+    let lost = f64::from(a) * f64::from(b) + f64::from(quotient - sum);
+    let rescaled = (f64::from(sum) + lost / 2.0) * SINGLE.unscale(quotient.into());
+    if rescale { rescaled as f32 } else { sum }
 }
 
 #[inline(always)]

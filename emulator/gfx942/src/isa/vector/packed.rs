@@ -107,8 +107,13 @@ impl Field {
 
     /// The sources of the low and of the high operation.
     fn halves(&self, d: &mut Decoder<'_>, ty: Type) -> Option<[Source; 2]> {
-        let operand =
-            d.inline_source(self.number, if ty.is_short() { ty } else { Type::Floats })?;
+        // A floating-point constant is a half only for halves; integers get a float's bits.
+        let whole = match ty {
+            Type::F16 => ty,
+            Type::U16 | Type::I16 => Type::U32,
+            _ => Type::Floats,
+        };
+        let operand = d.inline_source(self.number, whole)?;
         Some([0, 1].map(|half| {
             let (operand, part) = match (operand, self.select[half]) {
                 (_, high) if ty.is_short() => (operand, Part::word(high)),
