@@ -45,8 +45,17 @@ pub fn arguments(parameters: &[u8], hidden: &Hidden) -> Vec<u8> {
     let tail = &mut buffer[hidden_offset(parameters.len())..];
     let mut put = |at: usize, bytes: &[u8]| tail[at..at + bytes.len()].copy_from_slice(bytes);
     put(Hidden::VARIABLES, &hidden.variables.to_le_bytes());
-    put(Hidden::GRID, hidden.grid.map(u32::to_le_bytes).as_flattened());
-    put(Hidden::BLOCK, hidden.block.map(u32::to_le_bytes).as_flattened());
-    put(Hidden::DYNAMIC_SHARED_BYTES, &hidden.dynamic_shared_bytes.to_le_bytes());
+    put(
+        Hidden::GRID,
+        hidden.grid.map(u32::to_le_bytes).as_flattened(),
+    );
+    put(
+        Hidden::BLOCK,
+        hidden.block.map(u32::to_le_bytes).as_flattened(),
+    );
+    put(
+        Hidden::DYNAMIC_SHARED_BYTES,
+        &hidden.dynamic_shared_bytes.to_le_bytes(),
+    );
     buffer
 }

@@ -42,11 +42,17 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn invalid(line: u32, message: impl Into<String>) -> Self {
-        Self::Invalid { line, message: message.into() }
+        Self::Invalid {
+            line,
+            message: message.into(),
+        }
     }
 
     pub(crate) fn unsupported(module: &Module, pos: Pos, what: impl Into<String>) -> Self {
-        Self::Unsupported { line: module.location(pos).line, what: what.into() }
+        Self::Unsupported {
+            line: module.location(pos).line,
+            what: what.into(),
+        }
     }
 }
 

@@ -72,12 +72,22 @@ pub struct Translation {
 
 /// Lowers one kernel, with the functions that it reaches, to LLVM IR.
 pub fn lower(module: &Module, kernel: &str, options: &Options) -> Result<Lowered> {
-    let kernel = module.kernel(kernel).ok_or_else(|| Error::NoSuchKernel(kernel.to_owned()))?;
+    let kernel = module
+        .kernel(kernel)
+        .ok_or_else(|| Error::NoSuchKernel(kernel.to_owned()))?;
     // Launch bounds leave each thread more registers.
-    let bounds = kernel.max_threads.into_iter().chain(kernel.required_threads);
+    let bounds = kernel
+        .max_threads
+        .into_iter()
+        .chain(kernel.required_threads);
     let bounds = bounds.map(|extents| extents.into_iter().fold(1, u32::saturating_mul));
-    let threads = bounds.fold(options.max_block_threads, u32::min).clamp(1, MAX_BLOCK_THREADS);
-    let options = &Options { max_block_threads: threads, ..*options };
+    let threads = bounds
+        .fold(options.max_block_threads, u32::min)
+        .clamp(1, MAX_BLOCK_THREADS);
+    let options = &Options {
+        max_block_threads: threads,
+        ..*options
+    };
 
     let mut program = front::build(module, kernel)?;
     passes::run(&mut program, &passes::Context { module, options })?;
@@ -85,7 +95,12 @@ pub fn lower(module: &Module, kernel: &str, options: &Options) -> Result<Lowered
 }
 
 /// Translates one kernel to a code object.
-pub fn translate(module: &Module, kernel: &str, options: &Options, toolchain: &Toolchain) -> Result<Translation> {
+pub fn translate(
+    module: &Module,
+    kernel: &str,
+    options: &Options,
+    toolchain: &Toolchain,
+) -> Result<Translation> {
     let Lowered { llvm_ir, info } = lower(module, kernel, options)?;
     let code_object = toolchain.compile(&llvm_ir, options.target)?;
     Ok(Translation { code_object, info })

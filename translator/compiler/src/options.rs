@@ -25,7 +25,13 @@ pub enum Target {
 
 impl Target {
     /// Every target.
-    pub const ALL: [Self; 5] = [Self::Gfx90a, Self::Gfx942, Self::Gfx950, Self::Gfx1100, Self::Gfx1201];
+    pub const ALL: [Self; 5] = [
+        Self::Gfx90a,
+        Self::Gfx942,
+        Self::Gfx950,
+        Self::Gfx1100,
+        Self::Gfx1201,
+    ];
 
     /// The processor's name, as LLVM and HIP spell it.
     pub fn name(self) -> &'static str {
@@ -64,7 +70,9 @@ impl FromStr for Target {
     /// Takes a processor or a full target id. Features are ignored: code objects run with any.
     fn from_str(text: &str) -> Result<Self, UnknownTarget> {
         let processor = text.split(':').next().unwrap_or(text).trim();
-        let known = Self::ALL.into_iter().find(|target| target.name() == processor);
+        let known = Self::ALL
+            .into_iter()
+            .find(|target| target.name() == processor);
         known.ok_or_else(|| UnknownTarget(text.to_owned()))
     }
 }
@@ -92,7 +100,12 @@ pub struct Options {
 impl Options {
     /// The variant that serves every block size.
     pub fn new(target: Target) -> Self {
-        Self { target, max_block_threads: MAX_BLOCK_THREADS, whole_warp_rows: false, force_scheduled: false }
+        Self {
+            target,
+            max_block_threads: MAX_BLOCK_THREADS,
+            whole_warp_rows: false,
+            force_scheduled: false,
+        }
     }
 
     /// The variant for a launch with blocks of this shape and this much dynamic shared memory.
@@ -102,6 +115,10 @@ impl Options {
     pub fn for_launch(target: Target, block: [u32; 3], _dynamic_shared_bytes: u32) -> Self {
         let threads = block.into_iter().fold(1, u32::saturating_mul);
         let fitting = BLOCK_VARIANTS.into_iter().find(|&most| threads <= most);
-        Self { max_block_threads: fitting.unwrap_or(MAX_BLOCK_THREADS), whole_warp_rows: block[0].is_multiple_of(WARP_LANES as u32), ..Self::new(target) }
+        Self {
+            max_block_threads: fitting.unwrap_or(MAX_BLOCK_THREADS),
+            whole_warp_rows: block[0].is_multiple_of(WARP_LANES as u32),
+            ..Self::new(target)
+        }
     }
 }

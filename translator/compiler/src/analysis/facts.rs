@@ -42,12 +42,24 @@ pub struct Fact {
 impl Fact {
     pub fn unknown(spread: Spread) -> Self {
         let varying = if spread == Spread::Lane { ALL } else { 0 };
-        Self { wave: spread == Spread::Wave, varying, zeros: 0, bits: ALL, constant: None }
+        Self {
+            wave: spread == Spread::Wave,
+            varying,
+            zeros: 0,
+            bits: ALL,
+            constant: None,
+        }
     }
 
     pub fn constant(value: u64) -> Self {
         let (zeros, bits) = (value.trailing_zeros(), ALL - value.leading_zeros());
-        Self { wave: true, varying: 0, zeros, bits, constant: Some(value) }
+        Self {
+            wave: true,
+            varying: 0,
+            zeros,
+            bits,
+            constant: Some(value),
+        }
     }
 
     pub fn spread(self) -> Spread {
@@ -64,7 +76,11 @@ impl Fact {
             return self;
         }
         let mixed = Self::unknown(control);
-        Self { wave: self.wave && mixed.wave, varying: self.varying.max(mixed.varying), ..self }
+        Self {
+            wave: self.wave && mixed.wave,
+            varying: self.varying.max(mixed.varying),
+            ..self
+        }
     }
 
     /// What holds for both. `bits` jumps to its limit, or a counter would take 64 rounds.
@@ -88,7 +104,16 @@ impl Fact {
         if self.zeros >= bits.min(width) && width < ALL || bits == 0 {
             return Self::constant(0);
         }
-        Self { varying: if self.zeros >= varying && varying < ALL { 0 } else { varying }, bits, constant, ..self }
+        Self {
+            varying: if self.zeros >= varying && varying < ALL {
+                0
+            } else {
+                varying
+            },
+            bits,
+            constant,
+            ..self
+        }
     }
 
     /// Whether a warp agrees on the value, and it has no bits among those of `other` that vary.
@@ -101,7 +126,11 @@ impl Fact {
         let apart = self.is_coarser_than(other) || other.is_coarser_than(self);
         Self {
             wave: self.wave && other.wave,
-            varying: if apart { self.varying.max(other.varying) } else { ALL },
+            varying: if apart {
+                self.varying.max(other.varying)
+            } else {
+                ALL
+            },
             zeros: self.zeros.min(other.zeros),
             bits: (self.bits.max(other.bits) + carry).min(ALL),
             constant: None,
@@ -111,30 +140,59 @@ impl Fact {
     fn times(self, other: Self) -> Self {
         let varying = match (self.varying, other.varying, other.constant) {
             (0, 0, _) => 0,
-            (_, _, Some(factor)) if factor.is_power_of_two() => (self.varying + other.zeros).min(ALL),
+            (_, _, Some(factor)) if factor.is_power_of_two() => {
+                (self.varying + other.zeros).min(ALL)
+            }
             _ => ALL,
         };
-        let (zeros, bits) = ((self.zeros + other.zeros).min(ALL), (self.bits + other.bits).min(ALL));
-        Self { wave: self.wave && other.wave, varying, zeros, bits, constant: None }
+        let (zeros, bits) = (
+            (self.zeros + other.zeros).min(ALL),
+            (self.bits + other.bits).min(ALL),
+        );
+        Self {
+            wave: self.wave && other.wave,
+            varying,
+            zeros,
+            bits,
+            constant: None,
+        }
     }
 
     fn shifted_right(self, amount: u32) -> Self {
-        let lower = |count: u32| if count == ALL { ALL } else { count.saturating_sub(amount) };
+        let lower = |count: u32| {
+            if count == ALL {
+                ALL
+            } else {
+                count.saturating_sub(amount)
+            }
+        };
         let zeros = self.zeros.saturating_sub(amount);
-        Self { varying: lower(self.varying), bits: lower(self.bits), zeros, constant: None, ..self }
+        Self {
+            varying: lower(self.varying),
+            bits: lower(self.bits),
+            zeros,
+            constant: None,
+            ..self
+        }
     }
 }
 
 /// The fact for each output of an instruction. `rows` says that no warp spans two rows of a block.
 pub fn transfer(instruction: &Instruction, x: &[Fact], rows: bool) -> Fact {
-    let widest = x.iter().map(|fact| fact.spread()).max().unwrap_or(Spread::Wave);
+    let widest = x
+        .iter()
+        .map(|fact| fact.spread())
+        .max()
+        .unwrap_or(Spread::Wave);
     match instruction.meaning() {
         Meaning::Pure => Fact::unknown(widest),
         Meaning::Arithmetic(op) => arithmetic(op, x).unwrap_or(Fact::unknown(widest)),
         Meaning::Source(source) => special(source, rows),
         // One instruction reads one address once, unless each lane has its own memory there.
         Meaning::Access(Access::Load | Access::Observe)
-            if !instruction.spaces().any(|space| matches!(space, Space::Local | Space::Generic)) =>
+            if !instruction
+                .spaces()
+                .any(|space| matches!(space, Space::Local | Space::Generic)) =>
         {
             Fact::unknown(widest)
         }
@@ -146,7 +204,11 @@ pub fn transfer(instruction: &Instruction, x: &[Fact], rows: bool) -> Fact {
                 Agreement::Always => true,
                 Agreement::SameSource => x[1].varying == 0 && x[2].constant == Some(WARP_LANES - 1),
             };
-            Fact::unknown(if same_mask && agreed { Spread::Warp } else { Spread::Lane })
+            Fact::unknown(if same_mask && agreed {
+                Spread::Warp
+            } else {
+                Spread::Lane
+            })
         }
         _ => Fact::unknown(Spread::Lane),
     }
@@ -157,32 +219,57 @@ pub fn input(input: &Input, register: Option<Fact>) -> Fact {
     let base = input.operand.base.map(|_| Fact::unknown(Spread::Wave));
     let constant = Fact::constant(input.operand.constant);
     let offset = (input.operand.constant != 0).then_some(constant);
-    base.into_iter().chain(register).chain(offset).reduce(Fact::plus).unwrap_or(constant).cut(input.ty())
+    base.into_iter()
+        .chain(register)
+        .chain(offset)
+        .reduce(Fact::plus)
+        .unwrap_or(constant)
+        .cut(input.ty())
 }
 
 fn special(source: Source, rows: bool) -> Fact {
-    let extent = |spread| Fact { bits: EXTENT_BITS, ..Fact::unknown(spread) };
+    let extent = |spread| Fact {
+        bits: EXTENT_BITS,
+        ..Fact::unknown(spread)
+    };
     match source {
-        Source::Column if rows => Fact { varying: LANE_BITS, ..extent(Spread::Lane) },
+        Source::Column if rows => Fact {
+            varying: LANE_BITS,
+            ..extent(Spread::Lane)
+        },
         Source::Row if rows => extent(Spread::Warp),
         Source::Column | Source::Row => extent(Spread::Lane),
-        Source::Width if rows => Fact { zeros: LANE_BITS, ..extent(Spread::Wave) },
+        Source::Width if rows => Fact {
+            zeros: LANE_BITS,
+            ..extent(Spread::Wave)
+        },
         Source::Width | Source::Height => extent(Spread::Wave),
         Source::Block => Fact::unknown(Spread::Wave),
         Source::Warp => extent(Spread::Warp),
-        Source::Lane => Fact { bits: LANE_BITS, ..Fact::unknown(Spread::Lane) },
+        Source::Lane => Fact {
+            bits: LANE_BITS,
+            ..Fact::unknown(Spread::Lane)
+        },
         Source::ActiveMask | Source::Unknown => Fact::unknown(Spread::Lane),
     }
 }
 
 fn arithmetic(op: Arithmetic, x: &[Fact]) -> Option<Fact> {
     let wave = x.iter().all(|fact| fact.wave);
-    let agreed = |holds: bool| holds.then_some(Fact { wave, ..Fact::unknown(Spread::Warp) });
+    let agreed = |holds: bool| {
+        holds.then_some(Fact {
+            wave,
+            ..Fact::unknown(Spread::Warp)
+        })
+    };
     let amount = || x[1].constant.filter(|&amount| amount < ALL.into());
     match op {
         Arithmetic::Copy | Arithmetic::Resize => Some(x[0]),
         Arithmetic::Add => Some(x[0].plus(x[1])),
-        Arithmetic::Subtract => x[1].is_coarser_than(x[0]).then(|| Fact { bits: ALL, ..x[0].plus(x[1]) }),
+        Arithmetic::Subtract => x[1].is_coarser_than(x[0]).then(|| Fact {
+            bits: ALL,
+            ..x[0].plus(x[1])
+        }),
         Arithmetic::Multiply => Some(x[0].times(x[1])),
         Arithmetic::MultiplyAdd => Some(x[0].times(x[1]).plus(x[2])),
         Arithmetic::ShiftLeft => Some(x[0].times(Fact::constant(1 << amount()?))),

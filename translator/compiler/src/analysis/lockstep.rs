@@ -30,7 +30,11 @@ struct Meeting {
 ///
 /// `rows` says that no warp spans two rows of the block. Returns the headers of the loops whose
 /// iterations the proof needs lanes to start together.
-pub fn prove_lockstep(kernel: &Function, observers: &[bool], rows: bool) -> Result<Vec<BlockId>, Obstacle> {
+pub fn prove_lockstep(
+    kernel: &Function,
+    observers: &[bool],
+    rows: bool,
+) -> Result<Vec<BlockId>, Obstacle> {
     let whole = Graph::of(kernel);
     let meetings = meetings(kernel, &whole, observers)?;
     if meetings.is_empty() {
@@ -45,44 +49,97 @@ pub fn prove_lockstep(kernel: &Function, observers: &[bool], rows: bool) -> Resu
     let mut unfinished = vec![Spread::Wave; kernel.blocks.len()];
     for spread in [Spread::Warp, Spread::Lane] {
         let parts = |&&block: &&BlockId| {
-            uniformity.branches[block] == spread && whole.successors[block].iter().any(|&to| !present[to] && stores[to])
+            uniformity.branches[block] == spread
+                && whole.successors[block]
+                    .iter()
+                    .any(|&to| !present[to] && stores[to])
         };
-        let starts = graph.order.iter().filter(parts).flat_map(|&block| graph.successors[block].clone());
-        graph.reached(starts, |_| true).into_iter().for_each(|block| unfinished[block] = spread);
+        let starts = graph
+            .order
+            .iter()
+            .filter(parts)
+            .flat_map(|&block| graph.successors[block].clone());
+        graph
+            .reached(starts, |_| true)
+            .into_iter()
+            .for_each(|block| unfinished[block] = spread);
     }
 
-    for &Meeting { block, needs, orders_memory, obstacle } in &meetings {
+    for &Meeting {
+        block,
+        needs,
+        orders_memory,
+        obstacle,
+    } in &meetings
+    {
         if uniformity.control[block] > needs {
             return Err(obstacle);
         }
         if orders_memory && unfinished[block] > needs {
-            return Err(Obstacle { what: "threads that have left may still have to store", ..obstacle });
+            return Err(Obstacle {
+                what: "threads that have left may still have to store",
+                ..obstacle
+            });
         }
     }
-    let meets = |cycle: &crate::ir::Loop| meetings.iter().any(|meeting| cycle.contains(meeting.block));
-    Ok(graph.loops().into_iter().filter(meets).map(|cycle| cycle.header).collect())
+    let meets =
+        |cycle: &crate::ir::Loop| meetings.iter().any(|meeting| cycle.contains(meeting.block));
+    Ok(graph
+        .loops()
+        .into_iter()
+        .filter(meets)
+        .map(|cycle| cycle.header)
+        .collect())
 }
 
-fn meetings(kernel: &Function, graph: &Graph, observers: &[bool]) -> Result<Vec<Meeting>, Obstacle> {
+fn meetings(
+    kernel: &Function,
+    graph: &Graph,
+    observers: &[bool],
+) -> Result<Vec<Meeting>, Obstacle> {
     let mut all = Vec::new();
     for cycle in waiting_loops(kernel, graph, observers) {
-        let obstacle = Obstacle { pos: kernel.blocks[cycle.header].pos, what: "a loop may wait for another thread of the wave" };
-        all.extend(cycle.body.iter().map(|&block| Meeting { block, needs: Spread::Wave, orders_memory: true, obstacle }));
+        let obstacle = Obstacle {
+            pos: kernel.blocks[cycle.header].pos,
+            what: "a loop may wait for another thread of the wave",
+        };
+        all.extend(cycle.body.iter().map(|&block| Meeting {
+            block,
+            needs: Spread::Wave,
+            orders_memory: true,
+            obstacle,
+        }));
     }
     for &id in &graph.order {
         let block = &kernel.blocks[id];
         for (index, instruction) in block.instructions.iter().enumerate() {
-            let at = |what| Obstacle { pos: instruction.pos, what };
+            let at = |what| Obstacle {
+                pos: instruction.pos,
+                what,
+            };
             let (needs, orders_memory, what) = match instruction.meaning() {
                 Meaning::Barrier(barrier) if barrier.counted => {
                     return Err(at("a barrier is for part of the block"));
                 }
-                Meaning::Barrier(_) => (Spread::Wave, true, "the warps of a wave may reach a barrier apart"),
+                Meaning::Barrier(_) => (
+                    Spread::Wave,
+                    true,
+                    "the warps of a wave may reach a barrier apart",
+                ),
                 Meaning::Warp(sync) if sync.masked && names_active_lanes(block, index) => continue,
-                Meaning::Warp(sync) => (Spread::Warp, sync.orders_memory, "lanes may reach a warp instruction apart"),
+                Meaning::Warp(sync) => (
+                    Spread::Warp,
+                    sync.orders_memory,
+                    "lanes may reach a warp instruction apart",
+                ),
                 _ => continue,
             };
-            all.push(Meeting { block: id, needs, orders_memory, obstacle: at(what) });
+            all.push(Meeting {
+                block: id,
+                needs,
+                orders_memory,
+                obstacle: at(what),
+            });
         }
     }
     Ok(all)
@@ -90,16 +147,21 @@ fn meetings(kernel: &Function, graph: &Graph, observers: &[bool]) -> Result<Vec<
 
 /// Whether a warp instruction's mask is what `activemask` gave earlier in the same block.
 fn names_active_lanes(block: &Block, index: usize) -> bool {
-    let mask = block.instructions[index].inputs.last().and_then(|mask| mask.operand.as_register());
+    let mask = block.instructions[index]
+        .inputs
+        .last()
+        .and_then(|mask| mask.operand.as_register());
     let mut earlier = block.instructions[..index].iter().rev();
-    let source = earlier.find(|instruction| instruction.writes().any(|written| Some(written) == mask));
+    let source =
+        earlier.find(|instruction| instruction.writes().any(|written| Some(written) == mask));
     source.is_some_and(|source| source.meaning() == Meaning::Source(Source::ActiveMask))
 }
 
 /// For each block, whether a thread there may yet store for others to see, and then exit.
 fn has_stores_ahead(kernel: &Function, graph: &Graph) -> Vec<bool> {
     let blocks = || graph.order.iter().copied();
-    let exits = graph.reaching(blocks().filter(|&id| matches!(kernel.blocks[id].terminator, Terminator::Exit)));
+    let exits = graph
+        .reaching(blocks().filter(|&id| matches!(kernel.blocks[id].terminator, Terminator::Exit)));
     graph.reaching(blocks().filter(|&id| {
         let mut all = kernel.blocks[id].instructions.iter();
         exits[id] && all.any(|i| i.meaning().writes() && !i.spaces().eq([Space::Local]))

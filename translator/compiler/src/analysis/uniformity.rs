@@ -28,19 +28,33 @@ impl Uniformity {
                 let block = &function.blocks[id];
                 for instruction in &block.instructions {
                     // A register that nothing has written yet is undefined, so any fact holds.
-                    let known = |register: crate::ir::Register| registers[register].unwrap_or(Fact::constant(0));
+                    let known = |register: crate::ir::Register| {
+                        registers[register].unwrap_or(Fact::constant(0))
+                    };
                     inputs.clear();
-                    inputs.extend(instruction.inputs.iter().map(|input| facts::input(input, input.operand.register.map(known))));
+                    inputs.extend(
+                        instruction
+                            .inputs
+                            .iter()
+                            .map(|input| facts::input(input, input.operand.register.map(known))),
+                    );
                     let fact = facts::transfer(instruction, &inputs, rows);
                     for output in &instruction.outputs {
-                        let Some(register) = output.register else { continue };
+                        let Some(register) = output.register else {
+                            continue;
+                        };
                         let (old, new) = (registers[register], fact.cut(output.ty));
-                        let joined = old.map_or(new, |old: Fact| old.join(new)).under(control[id]);
+                        let joined = old
+                            .map_or(new, |old: Fact| old.join(new))
+                            .under(control[id]);
                         changed |= old != Some(joined);
                         registers[register] = Some(joined);
                     }
                 }
-                let condition = block.terminator.condition().and_then(|register| registers[register]);
+                let condition = block
+                    .terminator
+                    .condition()
+                    .and_then(|register| registers[register]);
                 let spread = condition.map_or(Spread::Wave, Fact::spread);
                 if spread > conditions[id] {
                     conditions[id] = spread;
@@ -49,12 +63,22 @@ impl Uniformity {
                 }
             }
         }
-        let branches = conditions.iter().zip(&control).map(|(&a, &b)| a.max(b)).collect();
+        let branches = conditions
+            .iter()
+            .zip(&control)
+            .map(|(&a, &b)| a.max(b))
+            .collect();
         Self { control, branches }
     }
 }
 
-fn part(graph: &Graph, branch: BlockId, join: Option<BlockId>, spread: Spread, control: &mut [Spread]) {
+fn part(
+    graph: &Graph,
+    branch: BlockId,
+    join: Option<BlockId>,
+    spread: Spread,
+    control: &mut [Spread],
+) {
     if graph.successors[branch].len() > 1 {
         for block in graph.region(branch, join) {
             control[block.0] = control[block.0].max(spread);

@@ -19,14 +19,18 @@ pub fn waiting_loops(function: &Function, graph: &Graph, observers: &[bool]) -> 
         let joins = graph.joins();
         loops.retain(|cycle| {
             !graph.is_reducible(cycle)
-                || exit_depends(function, graph, &joins, cycle, observes) && !retry::is_lock_free(function, graph, cycle)
+                || exit_depends(function, graph, &joins, cycle, observes)
+                    && !retry::is_lock_free(function, graph, cycle)
         });
     }
     loops
 }
 
 fn instructions<'f>(function: &'f Function, cycle: &Loop) -> impl Iterator<Item = &'f Instruction> {
-    cycle.body.iter().flat_map(|&block| &function.blocks[block].instructions)
+    cycle
+        .body
+        .iter()
+        .flat_map(|&block| &function.blocks[block].instructions)
 }
 
 fn exit_depends(
@@ -36,7 +40,11 @@ fn exit_depends(
     cycle: &Loop,
     observes: impl Fn(&Instruction) -> bool,
 ) -> bool {
-    let exits = |block: BlockId| graph.successors[block].iter().any(|&to| !cycle.contains(to));
+    let exits = |block: BlockId| {
+        graph.successors[block]
+            .iter()
+            .any(|&to| !cycle.contains(to))
+    };
     if !cycle.body.iter().any(|&block| exits(block)) {
         return true;
     }
@@ -49,12 +57,17 @@ fn exit_depends(
             for instruction in &block.instructions {
                 let meaning = instruction.meaning();
                 let reloads = |space| {
-                    spaces.contains(&space) || spaces.contains(&Space::Generic) || space == Space::Generic && !spaces.is_empty()
+                    spaces.contains(&space)
+                        || spaces.contains(&Space::Generic)
+                        || space == Space::Generic && !spaces.is_empty()
                 };
                 let depends = observes(instruction)
                     || controlled.contains(&id)
-                    || instruction.reads().any(|register| registers.contains(&register))
-                    || instruction.spaces().any(reloads) && meaning != Meaning::Access(Access::Store)
+                    || instruction
+                        .reads()
+                        .any(|register| registers.contains(&register))
+                    || instruction.spaces().any(reloads)
+                        && meaning != Meaning::Access(Access::Store)
                     || meaning == Meaning::Call && !spaces.is_empty();
                 if !depends {
                     continue;
@@ -67,7 +80,10 @@ fn exit_depends(
                     _ => {}
                 }
             }
-            let decided = block.terminator.condition().is_some_and(|c| registers.contains(&c));
+            let decided = block
+                .terminator
+                .condition()
+                .is_some_and(|c| registers.contains(&c));
             if exits(id) && (decided || controlled.contains(&id)) {
                 return true;
             }

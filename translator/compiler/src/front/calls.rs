@@ -22,7 +22,9 @@ fn pieces(parameter: &Variable) -> Result<Vec<Type>> {
         }
         _ if size > MAX_PARAMETER_BYTES => {
             let name = &parameter.name;
-            return Err(Error::Limit(format!("{name} is over {MAX_PARAMETER_BYTES} bytes long")));
+            return Err(Error::Limit(format!(
+                "{name} is over {MAX_PARAMETER_BYTES} bytes long"
+            )));
         }
         1 => Type::B8,
         2 => Type::B16,
@@ -51,11 +53,15 @@ enum Direction {
 impl Body<'_, '_> {
     /// Declares a device function's parameters, and writes its prologue and epilogue.
     pub fn receive(&mut self, signature: &Signature) -> Result<()> {
-        for (all, direction) in [(&signature.params, Direction::Arrive), (&signature.returns, Direction::Send)] {
+        for (all, direction) in [
+            (&signature.params, Direction::Arrive),
+            (&signature.returns, Direction::Send),
+        ] {
             for variable in all {
                 self.declare(variable)?;
                 let binding = self.resolve(variable.pos, &variable.name)?;
-                let (registers, code) = self.transfer(variable.pos, &binding, variable, direction)?;
+                let (registers, code) =
+                    self.transfer(variable.pos, &binding, variable, direction)?;
                 let (list, block) = match direction {
                     Direction::Arrive => (&mut self.function.parameters, self.current),
                     Direction::Send => (&mut self.function.results, self.epilogue),
@@ -81,14 +87,22 @@ impl Body<'_, '_> {
             let piece = self.function.register(ty);
             registers.push(piece);
             code.push(match *actual {
-                Binding::Memory(variable) if variable.space == ptx::Space::Param && variable.size == formal.size => {
+                Binding::Memory(variable)
+                    if variable.space == ptx::Space::Param && variable.size == formal.size =>
+                {
                     let address = variable.address.plus(index as u64 * ty.size());
                     let in_slot = matches!(address.base, Some(crate::ir::Base::Slot(_)));
-                    let space = if in_slot { Space::Local } else { Space::Constant };
+                    let space = if in_slot {
+                        Space::Local
+                    } else {
+                        Space::Constant
+                    };
                     let address = Input::address(address, space);
                     match direction {
                         Direction::Send => instructions::load(pos, Output::new(piece, ty), address),
-                        Direction::Arrive => instructions::store(pos, address, Input::value(piece, ty)),
+                        Direction::Arrive => {
+                            instructions::store(pos, address, Input::value(piece, ty))
+                        }
                     }
                 }
                 Binding::Registers(first, lanes) if lanes == pieces.len() => {
@@ -98,7 +112,11 @@ impl Body<'_, '_> {
                         Direction::Arrive => self.function.copy(pos, own, piece),
                     }
                 }
-                _ => return Err(self.invalid(pos, format!("an argument does not fit {}", formal.name))),
+                _ => {
+                    return Err(
+                        self.invalid(pos, format!("an argument does not fit {}", formal.name))
+                    );
+                }
             });
         }
         Ok((registers, code))
@@ -117,7 +135,11 @@ pub(super) fn call(d: &mut Decoder) -> Result<()> {
 
     let (signature, callees, pointer) = match d.body.resolve(pos, target)? {
         Binding::Function(callee) if module[callee].body.is_none() || module[callee].is_kernel => {
-            return Err(Error::unsupported(module, pos, format!("a call to {target}")));
+            return Err(Error::unsupported(
+                module,
+                pos,
+                format!("a call to {target}"),
+            ));
         }
         Binding::Function(callee) => (module[callee].signature.clone(), vec![callee], None),
         _ => {
@@ -132,27 +154,48 @@ pub(super) fn call(d: &mut Decoder) -> Result<()> {
     let (sent, before) = transfer_all(d, arguments, &signature.params, Direction::Send)?;
     let (received, after) = transfer_all(d, results, &signature.returns, Direction::Arrive)?;
     let types = &d.body.function.registers;
-    let inputs: Vec<_> = sent.into_iter().map(|piece| Input::value(piece, types[piece])).collect();
-    let outputs: Vec<_> = received.into_iter().map(|piece| Output::new(piece, types[piece])).collect();
+    let inputs: Vec<_> = sent
+        .into_iter()
+        .map(|piece| Input::value(piece, types[piece]))
+        .collect();
+    let outputs: Vec<_> = received
+        .into_iter()
+        .map(|piece| Output::new(piece, types[piece]))
+        .collect();
     let body = &mut *d.body;
-    before.into_iter().for_each(|instruction| body.push(instruction));
+    before
+        .into_iter()
+        .for_each(|instruction| body.push(instruction));
 
     let done = body.open_block(pos);
     let mut cases = Vec::new();
     for callee in callees {
-        let end = if signature.noreturn { Terminator::Trap } else { Terminator::Jump(done) };
+        let end = if signature.noreturn {
+            Terminator::Trap
+        } else {
+            Terminator::Jump(done)
+        };
         let block = body.function.block(pos, end);
         let op = Op::Call(body.linker.link(callee));
-        let call = Instruction { pos, op, outputs: outputs.clone(), inputs: inputs.clone() };
+        let call = Instruction {
+            pos,
+            op,
+            outputs: outputs.clone(),
+            inputs: inputs.clone(),
+        };
         body.function.blocks[block].instructions.push(call);
         cases.push((callee.pointer(), block));
     }
     let terminator = match pointer {
-        Some(pointer) => Terminator::Switch(pointer, cases, body.function.block(pos, Terminator::Trap)),
+        Some(pointer) => {
+            Terminator::Switch(pointer, cases, body.function.block(pos, Terminator::Trap))
+        }
         None => Terminator::Jump(cases[0].1),
     };
     body.end(pos, terminator, done);
-    after.into_iter().for_each(|instruction| body.push(instruction));
+    after
+        .into_iter()
+        .for_each(|instruction| body.push(instruction));
     Ok(())
 }
 
@@ -177,7 +220,10 @@ fn possible_callees(d: &mut Decoder, index: usize) -> Result<(Signature, Vec<ptx
             let Some(listed @ [first, ..]) = listed.as_deref() else {
                 return Err(d.invalid(&format!("{label} must list functions")));
             };
-            (first.signature.clone(), listed.iter().map(|function| function.id).collect())
+            (
+                first.signature.clone(),
+                listed.iter().map(|function| function.id).collect(),
+            )
         }
         _ => return Err(d.refuse(&format!("the call table {label}"))),
     };

@@ -23,7 +23,13 @@ pub struct Decoder<'d, 'a, 'm> {
 impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
     pub(super) fn decode(body: &'d mut Body<'a, 'm>, source: &'d ptx::Instruction) -> Result<()> {
         let modifiers = source.modifiers.clone();
-        let mut d = Self { body, source, modifiers, operands_taken: 0, wider_registers: false };
+        let mut d = Self {
+            body,
+            source,
+            modifiers,
+            operands_taken: 0,
+            wider_registers: false,
+        };
         let decode = match source.opcode {
             "bra" => control::branch,
             "brx" => control::indexed_branch,
@@ -33,7 +39,8 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
         };
         let decoded = decode(&mut d);
         // A modifier that we do not know may be why the operands made no sense.
-        if decoded.is_ok() || matches!(decoded, Err(Error::Invalid { .. })) && d.operands_taken > 0 {
+        if decoded.is_ok() || matches!(decoded, Err(Error::Invalid { .. })) && d.operands_taken > 0
+        {
             d.finish_modifiers()?;
         }
         decoded?;
@@ -44,7 +51,9 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
     }
 
     fn finish_modifiers(&self) -> Result<()> {
-        self.modifiers.first().map_or(Ok(()), |left| Err(self.refuse(&format!(".{left}"))))
+        self.modifiers
+            .first()
+            .map_or(Ok(()), |left| Err(self.refuse(&format!(".{left}"))))
     }
 
     /// The instruction's name, without modifiers.
@@ -54,7 +63,11 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
 
     /// The error for an instruction that cannot be translated.
     pub fn unsupported(&self) -> Error {
-        Error::unsupported(self.body.linker.module, self.source.pos, self.source.mnemonic())
+        Error::unsupported(
+            self.body.linker.module,
+            self.source.pos,
+            self.source.mnemonic(),
+        )
     }
 
     /// The error for one part of the instruction that cannot be translated.
@@ -65,7 +78,10 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
 
     /// The error for an instruction that breaks the rules of PTX.
     pub fn invalid(&self, message: &str) -> Error {
-        self.body.invalid(self.source.pos, format!("{}: {message}", self.source.mnemonic()))
+        self.body.invalid(
+            self.source.pos,
+            format!("{}: {message}", self.source.mnemonic()),
+        )
     }
 
     /// Takes the first modifier that `parse` accepts.
@@ -83,12 +99,18 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
 
     /// Takes one of these modifiers if any is there.
     pub fn any(&mut self, names: &[&str]) -> bool {
-        self.take(|word| names.contains(&word).then_some(())).is_some()
+        self.take(|word| names.contains(&word).then_some(()))
+            .is_some()
     }
 
     /// Takes one of a table's modifiers if any is there.
     pub fn choice<T: Copy>(&mut self, table: &[(&str, T)]) -> Option<T> {
-        self.take(|word| table.iter().find(|(name, _)| *name == word).map(|&(_, value)| value))
+        self.take(|word| {
+            table
+                .iter()
+                .find(|(name, _)| *name == word)
+                .map(|&(_, value)| value)
+        })
     }
 
     /// Takes one of a table's modifiers.
@@ -104,7 +126,8 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
     /// Takes the next type among the modifiers, which must be in one of the `allowed` groups.
     pub fn ty(&mut self, allowed: &[&[Type]]) -> Result<Type> {
         let ty = self.take(Type::from_name);
-        ty.filter(|ty| allowed.iter().any(|group| group.contains(ty))).ok_or_else(|| self.unsupported())
+        ty.filter(|ty| allowed.iter().any(|group| group.contains(ty)))
+            .ok_or_else(|| self.unsupported())
     }
 
     /// Lets registers be wider than the types that they are used as, as `ld`, `st` and `cvt` do.
@@ -125,12 +148,16 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
     /// Takes an operand as it was written.
     pub fn operand(&mut self, index: usize) -> Result<&'d ptx::Operand<'d>> {
         self.operands_taken = self.operands_taken.max(index + 1);
-        self.source.operands.get(index).ok_or_else(|| self.invalid("an operand is missing"))
+        self.source
+            .operands
+            .get(index)
+            .ok_or_else(|| self.invalid("an operand is missing"))
     }
 
     /// Appends an IR instruction.
     pub fn push(&mut self, op: impl Operation, outputs: Vec<Output>, inputs: Vec<Input>) {
-        self.body.push(Instruction::new(self.source.pos, op, outputs, inputs));
+        self.body
+            .push(Instruction::new(self.source.pos, op, outputs, inputs));
     }
 
     /// Appends a copy.
@@ -159,11 +186,16 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
 
     /// The register that holds the carry flag.
     pub fn carry(&mut self) -> Register {
-        *self.body.carry.get_or_insert_with(|| self.body.function.register(Type::Pred))
+        *self
+            .body
+            .carry
+            .get_or_insert_with(|| self.body.function.register(Type::Pred))
     }
 
     /// The address of shared memory that all instructions which ask for `purpose` get.
     pub fn internal_shared(&mut self, purpose: &'static str, size: u64) -> u64 {
-        self.body.linker.shared_offset(SharedKey::Internal(purpose), size, 8)
+        self.body
+            .linker
+            .shared_offset(SharedKey::Internal(purpose), size, 8)
     }
 }

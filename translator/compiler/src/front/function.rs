@@ -34,12 +34,23 @@ pub(super) fn build(
 ) -> Result<Function> {
     let (module, pos) = (linker.module, header.pos);
     if header.tuning.needs_cluster {
-        return Err(Error::unsupported(module, pos, "a kernel that must run in clusters"));
+        return Err(Error::unsupported(
+            module,
+            pos,
+            "a kernel that must run in clusters",
+        ));
     }
     let statements = module.body(header)?;
-    let mut function = Function { name: header.name.clone(), ..Function::default() };
+    let mut function = Function {
+        name: header.name.clone(),
+        ..Function::default()
+    };
     function.block(pos, Terminator::Trap);
-    let end = if kernel.is_some() { Terminator::Exit } else { Terminator::Return };
+    let end = if kernel.is_some() {
+        Terminator::Exit
+    } else {
+        Terminator::Return
+    };
     let mut body = Body {
         linker,
         epilogue: function.block(pos, end),
@@ -53,7 +64,11 @@ pub(super) fn build(
         Some(kernel) => {
             for (variable, layout) in header.signature.params.iter().zip(&kernel.params) {
                 let address = Operand::from(Base::Parameters).plus(layout.offset.into());
-                body.bind(variable.pos, &variable.name, Binding::memory(address, variable))?;
+                body.bind(
+                    variable.pos,
+                    &variable.name,
+                    Binding::memory(address, variable),
+                )?;
             }
         }
         None => body.receive(&header.signature)?,
@@ -69,7 +84,9 @@ impl Body<'_, '_> {
     }
 
     pub fn push(&mut self, instruction: Instruction) {
-        self.function.blocks[self.current].instructions.push(instruction);
+        self.function.blocks[self.current]
+            .instructions
+            .push(instruction);
     }
 
     /// A block that [`Self::end`] has yet to end.
@@ -131,7 +148,11 @@ impl Body<'_, '_> {
         };
         let predicate = self.predicate(pos, guard.predicate)?;
         let (guarded, after) = (self.open_block(pos), self.open_block(pos));
-        let targets = if guard.negated { [after, guarded] } else { [guarded, after] };
+        let targets = if guard.negated {
+            [after, guarded]
+        } else {
+            [guarded, after]
+        };
         let branching = self.current;
         self.end(pos, Terminator::Branch(predicate, targets), guarded);
         Decoder::decode(self, instruction)?;

@@ -50,7 +50,10 @@ impl Linker<'_> {
 
     /// The offset of something in shared memory, which it gets when it is first used.
     fn shared_offset(&mut self, key: SharedKey, size: u64, align: u64) -> u64 {
-        *self.shared_offsets.entry(key).or_insert_with(|| self.shared.reserve(size, align))
+        *self
+            .shared_offsets
+            .entry(key)
+            .or_insert_with(|| self.shared.reserve(size, align))
     }
 }
 

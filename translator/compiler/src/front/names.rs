@@ -43,7 +43,12 @@ pub(super) struct Memory {
 impl Binding {
     pub fn memory(address: Operand, variable: &Variable) -> Self {
         let element_size = variable.ty.size() * u64::from(variable.lanes);
-        Self::Memory(Memory { address, space: variable.space, size: variable.size, element_size })
+        Self::Memory(Memory {
+            address,
+            space: variable.space,
+            size: variable.size,
+            element_size,
+        })
     }
 }
 
@@ -68,7 +73,9 @@ impl Scope {
 
 impl Body<'_, '_> {
     fn innermost(&mut self) -> &mut Scope {
-        self.scopes.last_mut().expect("the parameters' scope is always open")
+        self.scopes
+            .last_mut()
+            .expect("the parameters' scope is always open")
     }
 
     pub fn bind(&mut self, pos: Pos, name: &str, binding: Binding) -> Result<()> {
@@ -84,7 +91,9 @@ impl Body<'_, '_> {
                 let what = format!("a range of {} variables", variable.space);
                 return Err(Error::unsupported(self.linker.module, variable.pos, what));
             }
-            self.innermost().ranges.insert(variable.name.clone(), variable.clone());
+            self.innermost()
+                .ranges
+                .insert(variable.name.clone(), variable.clone());
             return Ok(());
         }
         let binding = self.allocate(variable)?;
@@ -92,15 +101,27 @@ impl Body<'_, '_> {
     }
 
     fn allocate(&mut self, variable: &Variable) -> Result<Binding> {
-        let Variable { pos, ref name, size, align, .. } = *variable;
+        let Variable {
+            pos,
+            ref name,
+            size,
+            align,
+            ..
+        } = *variable;
         let module = self.linker.module;
         if variable.ty.is_opaque() {
-            return Err(Error::unsupported(module, pos, format!("the {} {name}", variable.ty)));
+            return Err(Error::unsupported(
+                module,
+                pos,
+                format!("the {} {name}", variable.ty),
+            ));
         }
         let address = match variable.space {
             Space::Reg => {
                 let first = Register(self.function.registers.len());
-                self.function.registers.extend(vec![variable.ty; variable.lanes.into()]);
+                self.function
+                    .registers
+                    .extend(vec![variable.ty; variable.lanes.into()]);
                 return Ok(Binding::Registers(first, variable.lanes.into()));
             }
             Space::Global | Space::Const => {
@@ -111,12 +132,17 @@ impl Body<'_, '_> {
                 Operand::from(Base::Variables).plus(slot.offset)
             }
             _ if align > MAX_ALIGN => {
-                return Err(Error::Limit(format!("{name} is aligned to over {MAX_ALIGN} bytes")));
+                return Err(Error::Limit(format!(
+                    "{name} is aligned to over {MAX_ALIGN} bytes"
+                )));
             }
             Space::Local | Space::Param => {
                 // Calls move parameters in whole words.
                 let size = size.checked_next_multiple_of(4).unwrap_or(u64::MAX);
-                self.function.slots.push(Slot { size, align: align.max(4) });
+                self.function.slots.push(Slot {
+                    size,
+                    align: align.max(4),
+                });
                 Base::Slot(SlotId(self.function.slots.len() - 1)).into()
             }
             Space::Shared if size == 0 => {
@@ -124,7 +150,10 @@ impl Body<'_, '_> {
                 shared.dynamic_align = shared.dynamic_align.max(align);
                 Base::DynamicShared.into()
             }
-            Space::Shared => self.linker.shared_offset(SharedKey::Declared(pos), size, align).into(),
+            Space::Shared => self
+                .linker
+                .shared_offset(SharedKey::Declared(pos), size, align)
+                .into(),
         };
         Ok(Binding::memory(address, variable))
     }
@@ -137,13 +166,17 @@ impl Body<'_, '_> {
             }
             if let Some(range) = self.scopes[depth].range_of(name).cloned() {
                 let binding = self.allocate(&range)?;
-                self.scopes[depth].names.insert(name.to_owned(), binding.clone());
+                self.scopes[depth]
+                    .names
+                    .insert(name.to_owned(), binding.clone());
                 return Ok(Some(binding));
             }
         }
         let module = self.linker.module;
         let Some(variable) = module.declaration(name) else {
-            return Ok(module.function(name).map(|function| Binding::Function(function.id)));
+            return Ok(module
+                .function(name)
+                .map(|function| Binding::Function(function.id)));
         };
         if matches!(variable.space, Space::Reg | Space::Local | Space::Param) {
             let what = format!("the {} variable {name} outside a function", variable.space);
@@ -153,7 +186,8 @@ impl Body<'_, '_> {
     }
 
     pub fn resolve(&mut self, pos: Pos, name: &str) -> Result<Binding> {
-        self.find(name)?.ok_or_else(|| self.invalid(pos, format!("{name} is not declared")))
+        self.find(name)?
+            .ok_or_else(|| self.invalid(pos, format!("{name} is not declared")))
     }
 
     pub fn label(&mut self, pos: Pos, name: &str) -> Result<BlockId> {

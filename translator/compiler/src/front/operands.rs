@@ -17,7 +17,10 @@ impl<'d> Decoder<'d, '_, '_> {
 
     /// Takes consecutive operands that are read.
     pub fn inputs(&mut self, first: usize, types: &[Type]) -> Result<Vec<Input>> {
-        (first..).zip(types).map(|(index, &ty)| self.input(index, ty)).collect()
+        (first..)
+            .zip(types)
+            .map(|(index, &ty)| self.input(index, ty))
+            .collect()
     }
 
     /// Takes an operand that is written.
@@ -36,12 +39,18 @@ impl<'d> Decoder<'d, '_, '_> {
 
     /// Takes a vector that is read, or a scalar if `lanes` is 1.
     pub fn input_vector(&mut self, index: usize, ty: Type, lanes: usize) -> Result<Vec<Input>> {
-        self.elements(index, lanes)?.iter().map(|element| self.read(element, ty)).collect()
+        self.elements(index, lanes)?
+            .iter()
+            .map(|element| self.read(element, ty))
+            .collect()
     }
 
     /// Takes a vector that is written, or a scalar if `lanes` is 1.
     pub fn output_vector(&mut self, index: usize, ty: Type, lanes: usize) -> Result<Vec<Output>> {
-        self.elements(index, lanes)?.iter().map(|element| self.write(element, ty)).collect()
+        self.elements(index, lanes)?
+            .iter()
+            .map(|element| self.write(element, ty))
+            .collect()
     }
 
     /// How many elements an operand has.
@@ -62,9 +71,11 @@ impl<'d> Decoder<'d, '_, '_> {
         }
         Ok(match self.operand(index)? {
             Syntax::Vector(elements) => elements.clone(),
-            Syntax::Name(name) if lanes > 1 => {
-                COMPONENTS.iter().take(lanes).map(|names| Syntax::Part(name, names[0])).collect()
-            }
+            Syntax::Name(name) if lanes > 1 => COMPONENTS
+                .iter()
+                .take(lanes)
+                .map(|names| Syntax::Part(name, names[0]))
+                .collect(),
             scalar => vec![scalar.clone()],
         })
     }
@@ -75,13 +86,19 @@ impl<'d> Decoder<'d, '_, '_> {
             Syntax::Address { base: None, offset } => {
                 return Ok(Input::address(*offset as u64, space));
             }
-            Syntax::Address { base: Some(name), offset } => (name, Operand::from(*offset as u64)),
+            Syntax::Address {
+                base: Some(name),
+                offset,
+            } => (name, Operand::from(*offset as u64)),
             Syntax::Element(name, element) => (name, self.element_offset(name, element)?),
             _ => return Err(self.invalid("an address is written in square brackets")),
         };
         match self.body.resolve(self.source.pos, name)? {
             Binding::Registers(base, 1) if ir::bits(self.body.function.registers[base]) >= 16 => {
-                Ok(Input::address(Operand::from(base).plus(offset.constant), space))
+                Ok(Input::address(
+                    Operand::from(base).plus(offset.constant),
+                    space,
+                ))
             }
             Binding::Memory(variable) => {
                 let own = match variable.space {
@@ -95,7 +112,13 @@ impl<'d> Decoder<'d, '_, '_> {
                     return Err(self.invalid(&format!("{name} is in {}", variable.space)));
                 }
                 let address = variable.address.plus(offset.constant);
-                Ok(Input::address(Operand { register: offset.register, ..address }, own))
+                Ok(Input::address(
+                    Operand {
+                        register: offset.register,
+                        ..address
+                    },
+                    own,
+                ))
             }
             _ => Err(self.invalid(&format!("{name} is not an address"))),
         }
@@ -117,7 +140,10 @@ impl<'d> Decoder<'d, '_, '_> {
             let index = self.register(&Syntax::Name(name))?;
             let factors = [index.into(), Operand::from(array.element_size)];
             let inputs = factors.map(|factor| Input::value(factor, Type::U64)).into();
-            offset.register = self.compute(instructions::multiply(), Type::U64, inputs).operand.register;
+            offset.register = self
+                .compute(instructions::multiply(), Type::U64, inputs)
+                .operand
+                .register;
         }
         Ok(offset)
     }
@@ -125,7 +151,9 @@ impl<'d> Decoder<'d, '_, '_> {
     /// Resolves something that is read, such as an element of a vector.
     pub fn read(&mut self, syntax: &Syntax, ty: Type) -> Result<Input> {
         let (name, part, offset) = match *syntax {
-            Syntax::Constant(constant) => return Ok(Input::value(self.immediate(constant, ty)?, ty)),
+            Syntax::Constant(constant) => {
+                return Ok(Input::value(self.immediate(constant, ty)?, ty));
+            }
             Syntax::Not(name) if ty == Type::Pred => {
                 let predicate = Input::value(self.body.predicate(self.source.pos, name)?, ty);
                 return Ok(self.compute(instructions::not(), ty, vec![predicate]));
@@ -142,9 +170,10 @@ impl<'d> Decoder<'d, '_, '_> {
                 let plain = part.map_or(Syntax::Name(name), |part| Syntax::Part(name, part));
                 self.typed_register(&plain, ty)?.into()
             }
-            Some(Binding::Memory(variable)) if is_address => {
-                Operand { register: offset.register, ..variable.address }
-            }
+            Some(Binding::Memory(variable)) if is_address => Operand {
+                register: offset.register,
+                ..variable.address
+            },
             Some(Binding::Function(function)) if is_address => function.pointer().into(),
             Some(_) => return Err(self.invalid(&format!("{name} is not a value of type {ty}"))),
             None => instructions::special_register(self, name, part)?.operand,

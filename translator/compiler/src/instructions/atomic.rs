@@ -17,8 +17,12 @@ pub const OPCODES: Opcodes = &[
 ];
 
 /// A cluster is one block, as on every GPU before sm_90.
-pub const SCOPES: &[(&str, Scope)] =
-    &[("cta", Scope::Block), ("cluster", Scope::Block), ("gpu", Scope::Device), ("sys", Scope::System)];
+pub const SCOPES: &[(&str, Scope)] = &[
+    ("cta", Scope::Block),
+    ("cluster", Scope::Block),
+    ("gpu", Scope::Device),
+    ("sys", Scope::System),
+];
 
 const ORDERINGS: &[(&str, Ordering)] = &[
     ("relaxed", Ordering::Relaxed),
@@ -73,24 +77,45 @@ fn atomic(d: &mut Decoder) -> Result<()> {
     }
     let scope = d.choice(SCOPES).unwrap_or(Scope::Device);
     let ordering = d.choice(ORDERINGS).unwrap_or(Ordering::Relaxed);
-    let outputs = if d.opcode() == "atom" { vec![d.output(0, ty)?] } else { Vec::new() };
+    let outputs = if d.opcode() == "atom" {
+        vec![d.output(0, ty)?]
+    } else {
+        Vec::new()
+    };
     let mut inputs = vec![d.address(outputs.len(), space)?];
     let values = if kind == Kind::CompareAndSwap { 2 } else { 1 };
     inputs.extend(d.inputs(outputs.len() + 1, &[ty; 2][..values])?);
     memory::cache_hints(d, outputs.len() + inputs.len())?;
-    d.push(Atomic { kind, ty, scope, ordering }, outputs, inputs);
+    d.push(
+        Atomic {
+            kind,
+            ty,
+            scope,
+            ordering,
+        },
+        outputs,
+        inputs,
+    );
     Ok(())
 }
 
 impl Operation for Atomic {
     fn meaning(&self) -> Meaning {
-        Meaning::Access(if self.kind == Kind::CompareAndSwap { Access::Swap } else { Access::Update })
+        Meaning::Access(if self.kind == Kind::CompareAndSwap {
+            Access::Swap
+        } else {
+            Access::Update
+        })
     }
 
     fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
-        let Self { scope, ordering, .. } = *self;
+        let Self {
+            scope, ordering, ..
+        } = *self;
         let name = match self.kind {
-            Kind::CompareAndSwap => return vec![b.compare_and_swap([x[0], x[1], x[2]], scope, ordering)],
+            Kind::CompareAndSwap => {
+                return vec![b.compare_and_swap([x[0], x[1], x[2]], scope, ordering)];
+            }
             Kind::Add if is_float(self.ty) => "fadd",
             Kind::Add => "add",
             Kind::Increment => "uinc_wrap",
@@ -120,10 +145,20 @@ enum Wait {
 }
 
 fn fence(d: &mut Decoder) -> Result<()> {
-    let scope = d.choice(&[("gl", Scope::Device)]).map_or_else(|| d.require(SCOPES), Ok)?;
+    let scope = d
+        .choice(&[("gl", Scope::Device)])
+        .map_or_else(|| d.require(SCOPES), Ok)?;
     let sequential = d.opcode() == "membar" || d.flag("sc");
-    let ordering = if sequential { Some(Ordering::Sequential) } else { d.choice(&ORDERINGS[1..]) };
-    d.push(Wait::Fence(scope, ordering.unwrap_or(Ordering::AcquireRelease)), Vec::new(), Vec::new());
+    let ordering = if sequential {
+        Some(Ordering::Sequential)
+    } else {
+        d.choice(&ORDERINGS[1..])
+    };
+    d.push(
+        Wait::Fence(scope, ordering.unwrap_or(Ordering::AcquireRelease)),
+        Vec::new(),
+        Vec::new(),
+    );
     Ok(())
 }
 

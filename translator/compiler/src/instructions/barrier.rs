@@ -20,7 +20,13 @@ struct BlockBarrier {
 
 /// `bar.sync 0`
 pub fn whole_block_barrier(pos: Pos) -> Instruction {
-    let op = BlockBarrier { barrier: Barrier { counted: false, waits: true }, tally: None };
+    let op = BlockBarrier {
+        barrier: Barrier {
+            counted: false,
+            waits: true,
+        },
+        tally: None,
+    };
     let inputs = [Type::U32, Type::U32, Type::Pred].map(|ty| Input::value(0, ty));
     Instruction::new(pos, op, Vec::new(), inputs.into())
 }
@@ -31,21 +37,44 @@ fn decode(d: &mut Decoder) -> Result<()> {
     }
     d.flag("cta");
     d.flag("aligned");
-    let (waits, reduces) = d.require(&[("sync", (true, false)), ("arrive", (false, false)), ("red", (true, true))])?;
+    let (waits, reduces) = d.require(&[
+        ("sync", (true, false)),
+        ("arrive", (false, false)),
+        ("red", (true, true)),
+    ])?;
     let first = usize::from(reduces);
     let counted = !waits || d.operand_count() > 1 + 2 * first;
-    let count = if counted { d.input(first + 1, Type::U32)? } else { Input::value(0, Type::U32) };
-    let mut inputs = vec![d.input(first, Type::U32)?, count, Input::value(0, Type::Pred)];
+    let count = if counted {
+        d.input(first + 1, Type::U32)?
+    } else {
+        Input::value(0, Type::U32)
+    };
+    let mut inputs = vec![
+        d.input(first, Type::U32)?,
+        count,
+        Input::value(0, Type::Pred),
+    ];
     let tally = reduces.then(|| d.internal_shared("bar.red", 4));
-    let op = BlockBarrier { barrier: Barrier { counted, waits }, tally };
+    let op = BlockBarrier {
+        barrier: Barrier { counted, waits },
+        tally,
+    };
     if !reduces {
         d.push(op, Vec::new(), inputs);
         return Ok(());
     }
 
     // All reductions are counts: `.and` holds if no thread's predicate is false.
-    let test = d.require(&[("popc", None), ("or", Some(Relation::NotEqual)), ("and", Some(Relation::Equal))])?;
-    let ty = d.ty(&[&[if test.is_some() { Type::Pred } else { Type::U32 }]])?;
+    let test = d.require(&[
+        ("popc", None),
+        ("or", Some(Relation::NotEqual)),
+        ("and", Some(Relation::Equal)),
+    ])?;
+    let ty = d.ty(&[&[if test.is_some() {
+        Type::Pred
+    } else {
+        Type::U32
+    }]])?;
     let output = d.output(0, ty)?;
     inputs[2] = d.input(2 + usize::from(counted), Type::Pred)?;
     if test == Some(Relation::Equal) {
@@ -53,7 +82,11 @@ fn decode(d: &mut Decoder) -> Result<()> {
     }
     let sum = d.compute(op, Type::U32, inputs);
     match test {
-        Some(test) => d.push(integer_comparison(test), vec![output], vec![sum, Input::value(0, Type::U32)]),
+        Some(test) => d.push(
+            integer_comparison(test),
+            vec![output],
+            vec![sum, Input::value(0, Type::U32)],
+        ),
         None => d.copy(output, sum),
     }
     Ok(())
@@ -71,10 +104,18 @@ impl Operation for BlockBarrier {
         };
         // Any thread may have exited, so every thread clears the word.
         let tally = Ty::pointer(Space::Shared).constant(tally);
-        b.line(format_args!("store atomic i32 0, {tally} {} monotonic, align 4", Scope::Block));
+        b.line(format_args!(
+            "store atomic i32 0, {tally} {} monotonic, align 4",
+            Scope::Block
+        ));
         b.block_barrier();
         b.when(x[2], || {
-            b.atomic_update("add", [tally, Ty::I32.constant(1)], Scope::Block, Ordering::Relaxed);
+            b.atomic_update(
+                "add",
+                [tally, Ty::I32.constant(1)],
+                Scope::Block,
+                Ordering::Relaxed,
+            );
         });
         b.block_barrier();
         let sum = b.atomic_load(Ty::I32, tally, Scope::Block, Ordering::Relaxed);

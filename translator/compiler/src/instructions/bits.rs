@@ -20,11 +20,20 @@ pub const OPCODES: Opcodes = &[
     ("shf", funnel),
     ("popc", |d| count(d, Bits::CountOnes)),
     ("clz", |d| count(d, Bits::LeadingZeros)),
-    ("brev", |d| d.ty(&[WORDS]).and_then(|ty| d.simple(Bits::Reverse, ty, &[ty]))),
+    ("brev", |d| {
+        d.ty(&[WORDS])
+            .and_then(|ty| d.simple(Bits::Reverse, ty, &[ty]))
+    }),
     ("bfind", find),
     ("bfe", extract),
-    ("bfi", |d| d.ty(&[WORDS]).and_then(|ty| d.simple(Bits::Insert, ty, &[ty, ty, U32, U32]))),
-    ("prmt", |d| d.ty(&[&[B32]]).and_then(|ty| d.simple(Bits::Permute, ty, &[ty; 3]))),
+    ("bfi", |d| {
+        d.ty(&[WORDS])
+            .and_then(|ty| d.simple(Bits::Insert, ty, &[ty, ty, U32, U32]))
+    }),
+    ("prmt", |d| {
+        d.ty(&[&[B32]])
+            .and_then(|ty| d.simple(Bits::Permute, ty, &[ty; 3]))
+    }),
 ];
 
 const WORDS: &[Type] = &[B32, B64];
@@ -70,8 +79,18 @@ fn lookup_table(d: &mut Decoder) -> Result<()> {
 
 fn shift(d: &mut Decoder) -> Result<()> {
     let ty = d.ty(&[BITS, SIGNED, UNSIGNED])?;
-    let right = Bits::ShiftRight { signed: is_signed(ty) };
-    d.simple(if d.opcode() == "shl" { Bits::ShiftLeft } else { right }, ty, &[ty, U32])
+    let right = Bits::ShiftRight {
+        signed: is_signed(ty),
+    };
+    d.simple(
+        if d.opcode() == "shl" {
+            Bits::ShiftLeft
+        } else {
+            right
+        },
+        ty,
+        &[ty, U32],
+    )
 }
 
 fn funnel(d: &mut Decoder) -> Result<()> {
@@ -88,12 +107,25 @@ fn count(d: &mut Decoder, op: Bits) -> Result<()> {
 
 fn find(d: &mut Decoder) -> Result<()> {
     let (from_top, ty) = (d.flag("shiftamt"), d.ty(&[WIDE_INTEGERS])?);
-    d.simple(Bits::Find { signed: is_signed(ty), from_top }, U32, &[ty])
+    d.simple(
+        Bits::Find {
+            signed: is_signed(ty),
+            from_top,
+        },
+        U32,
+        &[ty],
+    )
 }
 
 fn extract(d: &mut Decoder) -> Result<()> {
     let ty = d.ty(&[WIDE_INTEGERS])?;
-    d.simple(Bits::Extract { signed: is_signed(ty) }, ty, &[ty, U32, U32])
+    d.simple(
+        Bits::Extract {
+            signed: is_signed(ty),
+        },
+        ty,
+        &[ty, U32, U32],
+    )
 }
 
 /// A shift by an `i32` of any size. LLVM's are undefined from the width on, and PTX's clamp.
@@ -120,14 +152,20 @@ fn table_function(b: &Builder, table: u8, inputs: &[Value]) -> Value {
     let Some((&first, rest)) = inputs.split_first() else {
         return Ty::I32.constant(if table & 1 == 1 { u64::MAX } else { 0 });
     };
-    let (clear, set) = (table_function(b, table, rest), table_function(b, table >> (1 << rest.len()), rest));
+    let (clear, set) = (
+        table_function(b, table, rest),
+        table_function(b, table >> (1 << rest.len()), rest),
+    );
     b.xor(clear, b.and(first, b.xor(clear, set)))
 }
 
 fn extract_field(b: &Builder, x: &[Value], signed: bool) -> Value {
     let (position, length) = (low_byte(b, x[1]), low_byte(b, x[2]));
     if !signed {
-        return b.and(clamped_shift(b, "lshr", x[0], position), low_mask(b, x[0].ty, length));
+        return b.and(
+            clamped_shift(b, "lshr", x[0], position),
+            low_mask(b, x[0].ty, length),
+        );
     }
     let above = b.intrinsic("usub.sat", &[length.like(x[0].ty.bits().into()), length]);
     let at_top = clamped_shift(b, "shl", clamped_shift(b, "ashr", x[0], position), above);
@@ -139,11 +177,27 @@ fn permute(b: &Builder, x: &[Value]) -> Value {
     let selector = x[2];
     let each_byte = |bits: u64| selector.like(bits * 0x0101_0101);
     let spread = |value, shift, mask| {
-        b.and(b.or(value, b.shl(value, selector.like(shift))), selector.like(mask))
+        b.and(
+            b.or(value, b.shl(value, selector.like(shift))),
+            selector.like(mask),
+        )
     };
-    let nibbles = spread(spread(b.and(selector, selector.like(0xffff)), 8, 0x00ff_00ff), 4, 0x0f0f_0f0f);
-    let bytes = b.call("amdgcn.perm", Ty::I32, &[x[1], x[0], b.and(nibbles, each_byte(7))]);
-    let fill = |value, bit| b.mul(b.and(b.lshr(value, selector.like(bit)), each_byte(1)), selector.like(0xff));
+    let nibbles = spread(
+        spread(b.and(selector, selector.like(0xffff)), 8, 0x00ff_00ff),
+        4,
+        0x0f0f_0f0f,
+    );
+    let bytes = b.call(
+        "amdgcn.perm",
+        Ty::I32,
+        &[x[1], x[0], b.and(nibbles, each_byte(7))],
+    );
+    let fill = |value, bit| {
+        b.mul(
+            b.and(b.lshr(value, selector.like(bit)), each_byte(1)),
+            selector.like(0xff),
+        )
+    };
     b.xor(bytes, b.and(fill(nibbles, 3), b.xor(bytes, fill(bytes, 7))))
 }
 
@@ -168,20 +222,34 @@ impl Operation for Bits {
             Self::IsZero => b.resize(b.icmp("eq", a, a.like(0)), a.ty, false),
             Self::Table(table) => table_function(b, table, x),
             Self::ShiftLeft => clamped_shift(b, "shl", a, x[1]),
-            Self::ShiftRight { signed } => clamped_shift(b, if signed { "ashr" } else { "lshr" }, a, x[1]),
+            Self::ShiftRight { signed } => {
+                clamped_shift(b, if signed { "ashr" } else { "lshr" }, a, x[1])
+            }
             Self::Funnel { left, clamp } => {
                 let (name, whole) = if left { ("fshl", a) } else { ("fshr", x[1]) };
                 let wrapped = b.intrinsic(name, &[x[1], a, x[2]]);
-                if clamp { b.select(b.icmp("ult", x[2], a.like(32)), wrapped, whole) } else { wrapped }
+                if clamp {
+                    b.select(b.icmp("ult", x[2], a.like(32)), wrapped, whole)
+                } else {
+                    wrapped
+                }
             }
             Self::CountOnes => word(b.intrinsic("ctpop", x)),
             Self::LeadingZeros => word(b.count_zeros("ctlz", a)),
             Self::Reverse => b.intrinsic("bitreverse", x),
             Self::Find { signed, from_top } => {
                 let top = u64::from(a.ty.bits()) - 1;
-                let a = if signed { b.xor(a, b.binary("ashr", a, a.like(top))) } else { a };
+                let a = if signed {
+                    b.xor(a, b.binary("ashr", a, a.like(top)))
+                } else {
+                    a
+                };
                 let zeros = word(b.count_zeros("ctlz", a));
-                let found = if from_top { zeros } else { b.sub(zeros.like(top), zeros) };
+                let found = if from_top {
+                    zeros
+                } else {
+                    b.sub(zeros.like(top), zeros)
+                };
                 b.select(b.nonzero(a), found, found.like(u64::MAX))
             }
             Self::Extract { signed } => extract_field(b, x, signed),

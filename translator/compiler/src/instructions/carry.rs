@@ -42,7 +42,11 @@ pub fn decode(d: &mut Decoder, carries_out: bool) -> Result<()> {
     let mut outputs = vec![d.output(0, ty)?];
     outputs.extend(carries_out.then(|| Output::new(flag, Type::Pred)));
     let mut inputs = d.inputs(1, &[ty; 3][..count])?;
-    let carry_in = if d.opcode().ends_with('c') { flag.into() } else { crate::ir::Operand::default() };
+    let carry_in = if d.opcode().ends_with('c') {
+        flag.into()
+    } else {
+        crate::ir::Operand::default()
+    };
     inputs.push(Input::value(carry_in, Type::Pred));
     d.push(op, outputs, inputs);
     Ok(())

@@ -4,12 +4,19 @@ use super::{BITS, FLOATS, HALVES, Opcodes, SIGNED, UNSIGNED, is_float, rounding:
 use crate::{
     Result,
     front::Decoder,
-    ir::{Arithmetic, Denormals, Input, Meaning, Operation, Relation, Relation::*, Type, is_signed},
+    ir::{
+        Arithmetic, Denormals, Input, Meaning, Operation, Relation, Relation::*, Type, is_signed,
+    },
     llvm::{Builder, Scalar, Ty, Value},
 };
 
-pub const OPCODES: Opcodes =
-    &[("setp", compare), ("set", compare), ("selp", select), ("slct", select_by_sign), ("testp", classify)];
+pub const OPCODES: Opcodes = &[
+    ("setp", compare),
+    ("set", compare),
+    ("selp", select),
+    ("slct", select_by_sign),
+    ("testp", classify),
+];
 
 const SELECTABLE: &[&[Type]] = &[BITS, SIGNED, UNSIGNED, FLOATS];
 
@@ -41,17 +48,36 @@ struct Compare {
 
 /// Compares two unsigned integers, to make a predicate.
 pub fn integer_comparison(relation: Relation) -> impl Operation {
-    let format = Format { ty: Type::U32, flush: false };
-    Compare { test: Test::Unsigned(relation), format, combine: None, result: Type::Pred }
+    let format = Format {
+        ty: Type::U32,
+        flush: false,
+    };
+    Compare {
+        test: Test::Unsigned(relation),
+        format,
+        combine: None,
+        result: Type::Pred,
+    }
 }
 
 fn test(word: &str, ty: Type) -> Option<Test> {
     let relations = [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual];
-    let among = |names: [&str; 6]| names.iter().position(|&name| name == word).map(|at| relations[at]);
+    let among = |names: [&str; 6]| {
+        names
+            .iter()
+            .position(|&name| name == word)
+            .map(|at| relations[at])
+    };
     let plain = among(["eq", "ne", "lt", "le", "gt", "ge"]);
     if !is_float(ty) {
         let unsigned = || among(["eq", "ne", "lo", "ls", "hi", "hs"]).map(Test::Unsigned);
-        return plain.map(if is_signed(ty) { Test::Signed } else { Test::Unsigned }).or_else(unsigned);
+        return plain
+            .map(if is_signed(ty) {
+                Test::Signed
+            } else {
+                Test::Unsigned
+            })
+            .or_else(unsigned);
     }
     match word {
         "num" | "nan" => Some(Test::Nan(word == "nan")),
@@ -64,24 +90,53 @@ fn test(word: &str, ty: Type) -> Option<Test> {
 
 fn compare(d: &mut Decoder) -> Result<()> {
     let is_set = d.opcode() == "set";
-    let result = if is_set { d.ty(&[SIGNED, UNSIGNED, &[Type::F32], HALVES])? } else { Type::Pred };
+    let result = if is_set {
+        d.ty(&[SIGNED, UNSIGNED, &[Type::F32], HALVES])?
+    } else {
+        Type::Pred
+    };
     let format = Format::decode(d, &[BITS, SIGNED, UNSIGNED, FLOATS, HALVES])?;
-    let test = d.take(|word| test(word, format.ty)).ok_or_else(|| d.unsupported())?;
-    let combine = d.choice(&[("and", Combine::And), ("or", Combine::Or), ("xor", Combine::Xor)]);
+    let test = d
+        .take(|word| test(word, format.ty))
+        .ok_or_else(|| d.unsupported())?;
+    let combine = d.choice(&[
+        ("and", Combine::And),
+        ("or", Combine::Or),
+        ("xor", Combine::Xor),
+    ]);
     let (from, to) = (Ty::of(format.ty), Ty::of(result));
     if is_set && from.lanes != to.lanes && !(from.lanes == 2 && to == Ty::I32) {
         return Err(d.unsupported());
     }
-    let outputs = if is_set { vec![d.output(0, result)?] } else { d.output_pair(0, result)? };
-    let inputs = d.inputs(1, &[format.ty, format.ty, Type::Pred][..2 + usize::from(combine.is_some())])?;
-    d.push(Compare { test, format, combine, result }, outputs, inputs);
+    let outputs = if is_set {
+        vec![d.output(0, result)?]
+    } else {
+        d.output_pair(0, result)?
+    };
+    let inputs = d.inputs(
+        1,
+        &[format.ty, format.ty, Type::Pred][..2 + usize::from(combine.is_some())],
+    )?;
+    d.push(
+        Compare {
+            test,
+            format,
+            combine,
+            result,
+        },
+        outputs,
+        inputs,
+    );
     Ok(())
 }
 
 impl Compare {
     fn outcome(&self, b: &Builder, x: Value, y: Value) -> Value {
         let name = |prefix: &str, relation: Relation| {
-            format!("{prefix}{}", ["eq", "ne", "lt", "le", "gt", "ge"][relation as usize])
+            format!(
+                "{prefix}{}",
+                ["eq", "ne", "lt", "le", "gt", "ge"][relation as usize]
+            )
         };
         match self.test {
             Test::Signed(r @ (Equal | NotEqual)) | Test::Unsigned(r @ (Equal | NotEqual)) => {
@@ -89,7 +144,9 @@ impl Compare {
             }
             Test::Signed(relation) => b.icmp(&name("s", relation), x, y),
             Test::Unsigned(relation) => b.icmp(&name("u", relation), x, y),
-            Test::Float(relation, nan) => b.fcmp(&name(if nan { "u" } else { "o" }, relation), x, y),
+            Test::Float(relation, nan) => {
+                b.fcmp(&name(if nan { "u" } else { "o" }, relation), x, y)
+            }
             Test::Nan(nan) => b.fcmp(if nan { "uno" } else { "ord" }, x, y),
         }
     }
@@ -106,11 +163,14 @@ impl Operation for Compare {
     }
 
     fn denormals(&self) -> Option<Denormals> {
-        self.format.denormals().filter(|_| !matches!(self.test, Test::Nan(_)))
+        self.format
+            .denormals()
+            .filter(|_| !matches!(self.test, Test::Nan(_)))
     }
 
     fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
-        let mut outcomes = b.elements(self.outcome(b, self.format.open(b, x[0]), self.format.open(b, x[1])));
+        let mut outcomes =
+            b.elements(self.outcome(b, self.format.open(b, x[0]), self.format.open(b, x[1])));
         if self.result == Type::Pred && outcomes.len() == 1 {
             outcomes.push(b.not(outcomes[0]));
         }
@@ -130,7 +190,9 @@ impl Operation for Compare {
             _ => u64::MAX,
         };
         let outcomes = b.vector(&outcomes);
-        let ty = outcomes.ty.with(Scalar::Int(Ty::of(self.result).bits() / outcomes.ty.lanes));
+        let ty = outcomes
+            .ty
+            .with(Scalar::Int(Ty::of(self.result).bits() / outcomes.ty.lanes));
         vec![b.select(outcomes, ty.constant(truth), ty.constant(0))]
     }
 }
@@ -144,11 +206,23 @@ fn select(d: &mut Decoder) -> Result<()> {
 }
 
 fn select_by_sign(d: &mut Decoder) -> Result<()> {
-    let (ty, format) = (d.ty(SELECTABLE)?, Format::decode(d, &[&[Type::S32, Type::F32]])?);
+    let (ty, format) = (
+        d.ty(SELECTABLE)?,
+        Format::decode(d, &[&[Type::S32, Type::F32]])?,
+    );
     let test = test("ge", format.ty).ok_or_else(|| d.unsupported())?;
     let operands = vec![d.input(3, format.ty)?, Input::value(0, format.ty)];
     let (output, mut inputs) = (d.output(0, ty)?, d.inputs(1, &[ty, ty])?);
-    inputs.push(d.compute(Compare { test, format, combine: None, result: Type::Pred }, Type::Pred, operands));
+    inputs.push(d.compute(
+        Compare {
+            test,
+            format,
+            combine: None,
+            result: Type::Pred,
+        },
+        Type::Pred,
+        operands,
+    ));
     d.push(Select, vec![output], inputs);
     Ok(())
 }

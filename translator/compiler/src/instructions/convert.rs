@@ -13,8 +13,12 @@ use crate::{
 
 pub const OPCODES: Opcodes = &[("cvt", decode)];
 
-const TO_INTEGRAL: &[(&str, Rounding)] =
-    &[("rni", Rounding::Nearest), ("rpi", Rounding::Up), ("rmi", Rounding::Down), ("rzi", Rounding::Zero)];
+const TO_INTEGRAL: &[(&str, Rounding)] = &[
+    ("rni", Rounding::Nearest),
+    ("rpi", Rounding::Up),
+    ("rmi", Rounding::Down),
+    ("rzi", Rounding::Zero),
+];
 
 /// With two inputs it makes a packed pair, whose upper half comes from the first.
 #[derive(Debug)]
@@ -42,7 +46,9 @@ fn decode(d: &mut Decoder) -> Result<()> {
         (true, true) if from == to => d.choice(TO_INTEGRAL),
         _ => None,
     };
-    let rounding = is_float(to).then(|| d.choice(Rounding::MODIFIERS)).flatten();
+    let rounding = is_float(to)
+        .then(|| d.choice(Rounding::MODIFIERS))
+        .flatten();
     let op = Convert {
         to,
         from,
@@ -59,7 +65,10 @@ fn decode(d: &mut Decoder) -> Result<()> {
 impl Convert {
     /// One end's format. `.ftz` concerns only f32, and only where a subnormal could show.
     fn format(&self, ty: Type) -> Format {
-        Format { ty, flush: self.flush && ty == Type::F32 && self.sees_subnormals() }
+        Format {
+            ty,
+            flush: self.flush && ty == Type::F32 && self.sees_subnormals(),
+        }
     }
 
     fn sees_subnormals(&self) -> bool {
@@ -82,7 +91,11 @@ impl Convert {
             value = b.intrinsic(if signed { "smin" } else { "umin" }, &[value, most]);
         }
         if self.saturate && signed && (!is_signed(self.to) || width < bits(self.from)) {
-            let least = if is_signed(self.to) { u64::MAX << magnitude } else { 0 };
+            let least = if is_signed(self.to) {
+                u64::MAX << magnitude
+            } else {
+                0
+            };
             value = b.intrinsic("smax", &[value, value.like(least)]);
         }
         b.resize(value, Ty::int(width), signed)
@@ -90,12 +103,24 @@ impl Convert {
 
     fn to_integer(&self, b: &Builder, value: Value) -> Value {
         let ty = Ty::of(self.to);
-        let name = if is_signed(self.to) { "fptosi" } else { "fptoui" };
-        let clamped = b.call(&format!("{name}.sat.{}.{}", ty.suffix(), value.ty.suffix()), ty, &[value]);
+        let name = if is_signed(self.to) {
+            "fptosi"
+        } else {
+            "fptoui"
+        };
+        let clamped = b.call(
+            &format!("{name}.sat.{}.{}", ty.suffix(), value.ty.suffix()),
+            ty,
+            &[value],
+        );
         if self.from != Type::F64 && ty != Ty::I64 {
             return clamped;
         }
-        b.select(rounding::is_nan(b, value), ty.constant(1 << (ty.bits() - 1)), clamped)
+        b.select(
+            rounding::is_nan(b, value),
+            ty.constant(1 << (ty.bits() - 1)),
+            clamped,
+        )
     }
 
     /// An integer as a float that rounds to the destination's format just as the integer does.
@@ -103,7 +128,9 @@ impl Convert {
         let signed = is_signed(self.from);
         let float = |value, ty| b.cast(if signed { "sitofp" } else { "uitofp" }, value, ty);
         match (self.to, bits(self.from)) {
-            (Type::F32 | Type::F64, _) if self.rounding == Rounding::Nearest => float(value, Ty::of(self.to)),
+            (Type::F32 | Type::F64, _) if self.rounding == Rounding::Nearest => {
+                float(value, Ty::of(self.to))
+            }
             // What f32 cannot hold exactly is far beyond f16.
             (Type::F16, _) => float(value, Ty::F32),
             (Type::F64, ..=32) => float(value, Ty::F64),
@@ -135,7 +162,10 @@ impl Convert {
         };
         let implied = !is_float(self.to) && self.integral == Some(Rounding::Zero);
         if let Some(mode) = self.integral.filter(|_| !implied) {
-            value = b.intrinsic(["roundeven", "ceil", "floor", "trunc"][mode as usize], &[value]);
+            value = b.intrinsic(
+                ["roundeven", "ceil", "floor", "trunc"][mode as usize],
+                &[value],
+            );
         }
         if !is_float(self.to) {
             return self.to_integer(b, value);
@@ -151,27 +181,44 @@ impl Convert {
         } else {
             b.cast("fpext", value, Ty::of(self.to))
         };
-        if self.to == Type::F32 && self.format(self.to).flush { rounding::flush(b, value) } else { value }
+        if self.to == Type::F32 && self.format(self.to).flush {
+            rounding::flush(b, value)
+        } else {
+            value
+        }
     }
 }
 
 impl Operation for Convert {
     fn meaning(&self) -> Meaning {
         let plain = !is_float(self.from) && !is_float(self.to) && !self.saturate;
-        if plain { Meaning::Arithmetic(Arithmetic::Resize) } else { Meaning::Pure }
+        if plain {
+            Meaning::Arithmetic(Arithmetic::Resize)
+        } else {
+            Meaning::Pure
+        }
     }
 
     fn denormals(&self) -> Option<Denormals> {
         // Between f32 and bf16 only bits move, unless the result is then looked at.
         let pair = [self.from, self.to];
         let moves_bits = pair.contains(&Type::Bf16) && pair.contains(&Type::F32);
-        let looked_at = self.flush || self.saturate || self.rectify || self.rounding != Rounding::Nearest;
-        let need = if self.flush && !moves_bits { Denormals::Flush } else { Denormals::Keep };
+        let looked_at =
+            self.flush || self.saturate || self.rectify || self.rounding != Rounding::Nearest;
+        let need = if self.flush && !moves_bits {
+            Denormals::Flush
+        } else {
+            Denormals::Keep
+        };
         (self.sees_subnormals() && (!moves_bits || looked_at)).then_some(need)
     }
 
     fn emit(&self, b: &Builder, inputs: &[Value]) -> Vec<Value> {
-        let results: Vec<_> = inputs.iter().rev().map(|&input| self.scalar(b, input)).collect();
+        let results: Vec<_> = inputs
+            .iter()
+            .rev()
+            .map(|&input| self.scalar(b, input))
+            .collect();
         vec![b.vector(&results)]
     }
 }

@@ -54,7 +54,10 @@ pub fn decode(d: &mut Decoder) -> Result<()> {
         _ => return Err(d.unsupported()),
     };
     let format = Format::decode(d, &[FLOATS, HALVES])?;
-    let rounds = matches!(kind, Kind::Add | Kind::Subtract | Kind::Multiply | Kind::Fused);
+    let rounds = matches!(
+        kind,
+        Kind::Add | Kind::Subtract | Kind::Multiply | Kind::Fused
+    );
     let modes = match format.ty {
         _ if !rounds => &[],
         Type::F32 | Type::F64 => Rounding::MODIFIERS,
@@ -78,7 +81,11 @@ impl Float {
 
     /// These touch one bit, whatever the hardware's mode.
     fn change_sign(&self, b: &Builder, x: &[Value]) -> Value {
-        let a = if self.format.flush { rounding::flush(b, x[0]) } else { x[0] };
+        let a = if self.format.flush {
+            rounding::flush(b, x[0])
+        } else {
+            x[0]
+        };
         match (self.kind, self.format.is_bfloat()) {
             (Kind::Negate, true) => b.xor(a, a.like(0x8000)),
             (Kind::Negate, false) => b.assign(a.ty, format_args!("fneg {a}")),
@@ -101,7 +108,13 @@ impl Float {
     fn compute(&self, b: &Builder, x: &[Value]) -> Value {
         let directed = self.rounding.filter(|&mode| mode != Rounding::Nearest);
         let contract = self.rounding.is_none() && !self.format.is_bfloat();
-        let binary = |name| b.binary(&format!("{name}{}", if contract { " contract" } else { "" }), x[0], x[1]);
+        let binary = |name| {
+            b.binary(
+                &format!("{name}{}", if contract { " contract" } else { "" }),
+                x[0],
+                x[1],
+            )
+        };
         match (self.kind, directed) {
             (Kind::Minimum, _) => self.extreme(b, "minnum", x),
             (Kind::Maximum, _) => self.extreme(b, "maxnum", x),
@@ -127,14 +140,19 @@ impl Operation for Float {
     }
 
     fn denormals(&self) -> Option<Denormals> {
-        self.format.denormals().filter(|_| self.format.flush || !self.changes_sign_only())
+        self.format
+            .denormals()
+            .filter(|_| self.format.flush || !self.changes_sign_only())
     }
 
     fn emit(&self, b: &Builder, inputs: &[Value]) -> Vec<Value> {
         if self.changes_sign_only() {
             return vec![self.change_sign(b, inputs)];
         }
-        let opened: Vec<_> = inputs.iter().map(|&input| self.format.open(b, input)).collect();
+        let opened: Vec<_> = inputs
+            .iter()
+            .map(|&input| self.format.open(b, input))
+            .collect();
         let mut result = self.compute(b, &opened);
         if self.saturate {
             result = rounding::saturate(b, result);

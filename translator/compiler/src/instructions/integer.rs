@@ -59,7 +59,13 @@ struct Integer {
 
 /// The low half of a product.
 pub fn multiply() -> impl Operation {
-    Integer { kind: Kind::Multiply, signed: false, part: Part::Low, short: false, saturate: false }
+    Integer {
+        kind: Kind::Multiply,
+        signed: false,
+        part: Part::Low,
+        short: false,
+        saturate: false,
+    }
 }
 
 fn decode(d: &mut Decoder, kind: Kind) -> Result<()> {
@@ -89,14 +95,27 @@ fn decode(d: &mut Decoder, kind: Kind) -> Result<()> {
         (_, Type::S32) if !short => Type::S64,
         _ => return Err(d.unsupported()),
     };
-    let can_saturate = matches!((kind, part), (Kind::Add | Kind::Subtract, _) | (Kind::MultiplyAdd, Part::High));
+    let can_saturate = matches!(
+        (kind, part),
+        (Kind::Add | Kind::Subtract, _) | (Kind::MultiplyAdd, Part::High)
+    );
     let saturate = can_saturate && ty == Type::S32 && d.flag("sat");
     let inputs: &[Type] = match kind {
         Kind::Absolute | Kind::Negate => &[ty],
         Kind::MultiplyAdd | Kind::AddDistance => &[ty, ty, result],
         _ => &[ty, ty],
     };
-    d.simple(Integer { kind, signed: is_signed(ty), part, short, saturate }, result, inputs)
+    d.simple(
+        Integer {
+            kind,
+            signed: is_signed(ty),
+            part,
+            short,
+            saturate,
+        },
+        result,
+        inputs,
+    )
 }
 
 /// Part of the product of two integers.
@@ -109,7 +128,11 @@ pub fn product(b: &Builder, [x, y]: [Value; 2], part: Part, signed: bool) -> Val
     match part {
         Part::Low => b.mul(x, y),
         Part::Wide => wide(),
-        Part::High => b.resize(b.lshr(wide(), Ty::int(2 * width).constant(width.into())), x.ty, false),
+        Part::High => b.resize(
+            b.lshr(wide(), Ty::int(2 * width).constant(width.into())),
+            x.ty,
+            false,
+        ),
     }
 }
 
@@ -125,7 +148,11 @@ impl Integer {
     }
 
     fn add(&self, b: &Builder, x: Value, y: Value) -> Value {
-        if self.saturate { b.intrinsic("sadd.sat", &[x, y]) } else { b.add(x, y) }
+        if self.saturate {
+            b.intrinsic("sadd.sat", &[x, y])
+        } else {
+            b.add(x, y)
+        }
     }
 }
 

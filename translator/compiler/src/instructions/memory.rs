@@ -19,7 +19,13 @@ pub const OPCODES: Opcodes = &[
 /// Hints for NVIDIA's caches, which by definition change no result.
 const CACHE_HINTS: &[&[&str]] = &[
     &["ca", "cg", "cs", "lu", "wb", "wt"],
-    &["L1::evict_normal", "L1::evict_unchanged", "L1::evict_first", "L1::evict_last", "L1::no_allocate"],
+    &[
+        "L1::evict_normal",
+        "L1::evict_unchanged",
+        "L1::evict_first",
+        "L1::evict_last",
+        "L1::no_allocate",
+    ],
     &["L2::evict_normal", "L2::evict_first", "L2::evict_last"],
     &["L2::64B", "L2::128B", "L2::256B"],
 ];
@@ -43,19 +49,31 @@ struct Transfer {
 
 /// An ordinary load.
 pub fn load(pos: Pos, to: Output, address: Input) -> Instruction {
-    let op = Transfer { ty: Ty::of(to.ty), stores: false, strength: Strength::Weak };
+    let op = Transfer {
+        ty: Ty::of(to.ty),
+        stores: false,
+        strength: Strength::Weak,
+    };
     Instruction::new(pos, op, vec![to], vec![address])
 }
 
 /// An ordinary store.
 pub fn store(pos: Pos, address: Input, value: Input) -> Instruction {
-    let op = Transfer { ty: Ty::of(value.ty()), stores: true, strength: Strength::Weak };
+    let op = Transfer {
+        ty: Ty::of(value.ty()),
+        stores: true,
+        strength: Strength::Weak,
+    };
     Instruction::new(pos, op, Vec::new(), vec![address, value])
 }
 
 /// Takes a state space. A device function's parameters are in its local memory.
 pub fn space(d: &mut Decoder) -> Space {
-    let parameters = if d.in_kernel() { Space::Constant } else { Space::Local };
+    let parameters = if d.in_kernel() {
+        Space::Constant
+    } else {
+        Space::Local
+    };
     let spaces = [
         ("global", Space::Global),
         ("shared", Space::Shared),
@@ -88,10 +106,18 @@ pub fn cache_hints(d: &mut Decoder, policy_operand: usize) -> Result<()> {
 fn decode(d: &mut Decoder, stores: bool) -> Result<()> {
     let (space, lanes) = (space(d), vector_length(d));
     let ty = d.ty(&[BITS, SIGNED, UNSIGNED, FLOATS, BYTES, HALVES, &[Type::B128]])?;
-    let one_way = if stores { ("release", Ordering::Release) } else { ("acquire", Ordering::Acquire) };
+    let one_way = if stores {
+        ("release", Ordering::Release)
+    } else {
+        ("acquire", Ordering::Acquire)
+    };
     let strength = if let Some(ordering) = d.choice(&[("relaxed", Ordering::Relaxed), one_way]) {
         let scope = d.require(atomic::SCOPES)?;
-        if d.flag("mmio") { Strength::Volatile } else { Strength::Atomic(scope, ordering) }
+        if d.flag("mmio") {
+            Strength::Volatile
+        } else {
+            Strength::Atomic(scope, ordering)
+        }
     } else if d.any(&["volatile", "cv"]) {
         Strength::Volatile
     } else if !stores && (d.flag("nc") || d.opcode() == "ldu") {
@@ -111,8 +137,20 @@ fn decode(d: &mut Decoder, stores: bool) -> Result<()> {
     } else {
         outputs = d.output_vector(0, ty, lanes)?;
     }
-    let element = if HALVES.contains(&ty) { Ty::int(Ty::of(ty).bits()) } else { Ty::of(ty) };
-    d.push(Transfer { ty: element.times(lanes as u32), stores, strength }, outputs, inputs);
+    let element = if HALVES.contains(&ty) {
+        Ty::int(Ty::of(ty).bits())
+    } else {
+        Ty::of(ty)
+    };
+    d.push(
+        Transfer {
+            ty: element.times(lanes as u32),
+            stores,
+            strength,
+        },
+        outputs,
+        inputs,
+    );
     Ok(())
 }
 
@@ -139,17 +177,24 @@ impl Operation for Transfer {
         let wide = ty.lanes > 1 || ty.bits() > 64;
         let (kind, order) = match self.strength {
             _ if pointer.space() == Some(Space::Local) => ("", String::new()),
-            Strength::Atomic(scope, ordering) if !wide => ("atomic ", format!(" {scope} {ordering}")),
+            Strength::Atomic(scope, ordering) if !wide => {
+                ("atomic ", format!(" {scope} {ordering}"))
+            }
             Strength::Atomic(..) | Strength::Volatile => ("volatile ", String::new()),
             Strength::Weak | Strength::ReadOnly => ("", String::new()),
         };
         let fence = || match self.strength {
-            Strength::Atomic(scope, ordering) if wide && ordering != Ordering::Relaxed => b.fence(scope, ordering),
+            Strength::Atomic(scope, ordering) if wide && ordering != Ordering::Relaxed => {
+                b.fence(scope, ordering)
+            }
             _ => {}
         };
         let place = format!("{pointer}{order}, align {align}");
         if self.stores {
-            let elements: Vec<_> = x[1..].iter().map(|&value| b.bitcast(value, ty.times(1))).collect();
+            let elements: Vec<_> = x[1..]
+                .iter()
+                .map(|&value| b.bitcast(value, ty.times(1)))
+                .collect();
             let value = b.vector(&elements);
             fence();
             b.line(format_args!("store {kind}{value}, {place}"));
@@ -157,7 +202,11 @@ impl Operation for Transfer {
         }
         let constant = pointer.space() == Some(Space::Constant) && self.strength == Strength::Weak;
         let invariant = constant || self.strength == Strength::ReadOnly;
-        let promise = if invariant { ", !invariant.load !{}" } else { "" };
+        let promise = if invariant {
+            ", !invariant.load !{}"
+        } else {
+            ""
+        };
         let value = b.assign(ty, format_args!("load {kind}{ty}, {place}{promise}"));
         fence();
         b.elements(value)

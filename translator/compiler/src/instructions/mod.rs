@@ -53,7 +53,8 @@ const FAMILIES: &[Opcodes] = &[
 /// The function that decodes an opcode.
 pub fn decoder(opcode: &str) -> Option<Decode> {
     let mut all = FAMILIES.iter().copied().flatten();
-    all.find(|(name, _)| *name == opcode).map(|&(_, decode)| decode)
+    all.find(|(name, _)| *name == opcode)
+        .map(|&(_, decode)| decode)
 }
 
 const BITS: &[Type] = &[Type::B16, Type::B32, Type::B64];
@@ -66,7 +67,9 @@ const HALVES: &[Type] = &[Type::F16, Type::F16x2, Type::Bf16, Type::Bf16x2];
 
 /// Whether this is a signed, unsigned or untyped integer.
 pub fn is_integer(ty: Type) -> bool {
-    [BITS, SIGNED, UNSIGNED, BYTES].iter().any(|group| group.contains(&ty))
+    [BITS, SIGNED, UNSIGNED, BYTES]
+        .iter()
+        .any(|group| group.contains(&ty))
 }
 
 fn is_float(ty: Type) -> bool {

@@ -17,8 +17,12 @@ pub enum Rounding {
 }
 
 impl Rounding {
-    pub const MODIFIERS: &[(&str, Self)] =
-        &[("rn", Self::Nearest), ("rp", Self::Up), ("rm", Self::Down), ("rz", Self::Zero)];
+    pub const MODIFIERS: &[(&str, Self)] = &[
+        ("rn", Self::Nearest),
+        ("rp", Self::Up),
+        ("rm", Self::Down),
+        ("rz", Self::Zero),
+    ];
 }
 
 /// A floating-point type, and whether `.ftz` applies to it.
@@ -32,7 +36,10 @@ impl Format {
     /// Takes a type, and `.ftz` if the type can have it.
     pub fn decode(d: &mut Decoder, allowed: &[&[Type]]) -> Result<Self> {
         let ty = d.ty(allowed)?;
-        Ok(Self { ty, flush: matches!(ty, Type::F32 | Type::F16 | Type::F16x2) && d.flag("ftz") })
+        Ok(Self {
+            ty,
+            flush: matches!(ty, Type::F32 | Type::F16 | Type::F16x2) && d.flag("ftz"),
+        })
     }
 
     pub fn is_bfloat(self) -> bool {
@@ -40,7 +47,11 @@ impl Format {
     }
 
     pub fn denormals(self) -> Option<Denormals> {
-        let need = if self.flush { Denormals::Flush } else { Denormals::Keep };
+        let need = if self.flush {
+            Denormals::Flush
+        } else {
+            Denormals::Keep
+        };
         (self.ty == Type::F32 || self.is_bfloat()).then_some(need)
     }
 
@@ -61,21 +72,41 @@ impl Format {
         let word = b.bitcast(value, value.ty.as_ints());
         let upper = |word: Value| b.lshr(word, word.like(16));
         let half = b.add(b.and(upper(word), word.like(1)), word.like(0x7fff));
-        let rounded = b.select(is_nan(b, value), word.like(0x7fff), upper(b.add(word, half)));
+        let rounded = b.select(
+            is_nan(b, value),
+            word.like(0x7fff),
+            upper(b.add(word, half)),
+        );
         b.resize(rounded, word.ty.with(Scalar::Int(16)), false)
     }
 
     fn flushed(self, b: &Builder, value: Value) -> Value {
         let by_hardware = self.ty == Type::F32 && b.environment.denormals == Denormals::Flush;
-        if self.flush && !by_hardware { flush(b, value) } else { value }
+        if self.flush && !by_hardware {
+            flush(b, value)
+        } else {
+            value
+        }
     }
 }
 
 /// Replaces a subnormal by the zero of its sign.
 pub fn flush(b: &Builder, value: Value) -> Value {
-    let exponent = if value.ty.scalar == Scalar::Half { -14 } else { -126 };
-    let tiny = b.fcmp("olt", b.intrinsic("fabs", &[value]), value.ty.float(2f64.powi(exponent)));
-    b.select(tiny, b.intrinsic("copysign", &[value.like(0), value]), value)
+    let exponent = if value.ty.scalar == Scalar::Half {
+        -14
+    } else {
+        -126
+    };
+    let tiny = b.fcmp(
+        "olt",
+        b.intrinsic("fabs", &[value]),
+        value.ty.float(2f64.powi(exponent)),
+    );
+    b.select(
+        tiny,
+        b.intrinsic("copysign", &[value.like(0), value]),
+        value,
+    )
 }
 
 pub fn is_nan(b: &Builder, value: Value) -> Value {
@@ -99,11 +130,23 @@ pub fn directed(b: &Builder, name: &str, rounding: Rounding, inputs: &[Value]) -
     let ty = inputs[0].ty;
     let set = |mode: u32| format!("s_setreg_imm32_b32 hwreg(1, 0, 4), {mode}\\0As_nop 1");
     let (before, after) = (set(rounding as u32 * 0b0101), set(0));
-    let registers: String = (1..=inputs.len()).map(|index| format!(", ${index}")).collect();
-    let code = format!("{before}\\0Av_{name}_{} $0{registers}\\0A{after}", ty.suffix());
+    let registers: String = (1..=inputs.len())
+        .map(|index| format!(", ${index}"))
+        .collect();
+    let code = format!(
+        "{before}\\0Av_{name}_{} $0{registers}\\0A{after}",
+        ty.suffix()
+    );
     let constraints = ",v".repeat(inputs.len());
-    let arguments = inputs.iter().map(Value::to_string).collect::<Vec<_>>().join(", ");
-    b.assign(ty, format_args!("call {ty} asm \"{code}\", \"=v{constraints}\"({arguments}) memory(none)"))
+    let arguments = inputs
+        .iter()
+        .map(Value::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
+    b.assign(
+        ty,
+        format_args!("call {ty} asm \"{code}\", \"=v{constraints}\"({arguments}) memory(none)"),
+    )
 }
 
 /// `a * b + c` in f32, rounded to odd, so that a second rounding to bfloat16 is exact.
@@ -122,11 +165,27 @@ pub fn narrow(b: &Builder, value: Value, to: Type, rounding: Rounding) -> Value 
     if value.ty == Ty::F64 && to != Type::F32 {
         // Through f32, rounded to odd: two roundings to nearest could differ from one.
         let cut = narrow(b, value, Type::F32, Rounding::Zero);
-        let inexact = b.resize(b.fcmp("one", b.cast("fpext", cut, Ty::F64), value), Ty::I32, false);
-        return narrow(b, b.bitcast(b.or(b.bitcast(cut, Ty::I32), inexact), Ty::F32), to, rounding);
+        let inexact = b.resize(
+            b.fcmp("one", b.cast("fpext", cut, Ty::F64), value),
+            Ty::I32,
+            false,
+        );
+        return narrow(
+            b,
+            b.bitcast(b.or(b.bitcast(cut, Ty::I32), inexact), Ty::F32),
+            to,
+            rounding,
+        );
     }
-    let format = Format { ty: to, flush: false };
-    let nearest = if format.is_bfloat() { format.close(b, value) } else { b.cast("fptrunc", value, Ty::of(to)) };
+    let format = Format {
+        ty: to,
+        flush: false,
+    };
+    let nearest = if format.is_bfloat() {
+        format.close(b, value)
+    } else {
+        b.cast("fptrunc", value, Ty::of(to))
+    };
     if rounding == Rounding::Nearest {
         return nearest;
     }
@@ -136,9 +195,22 @@ pub fn narrow(b: &Builder, value: Value, to: Type, rounding: Rounding) -> Value 
     let (inward, outward) = (bits.like(u64::MAX), bits.like(1));
     let negative = b.fcmp("olt", value, value.like(0));
     let (wrong, step) = match rounding {
-        Rounding::Up => (b.fcmp("olt", back, value), b.select(negative, inward, outward)),
-        Rounding::Down => (b.fcmp("ogt", back, value), b.select(negative, outward, inward)),
-        _ => (b.fcmp("ogt", b.intrinsic("fabs", &[back]), b.intrinsic("fabs", &[value])), inward),
+        Rounding::Up => (
+            b.fcmp("olt", back, value),
+            b.select(negative, inward, outward),
+        ),
+        Rounding::Down => (
+            b.fcmp("ogt", back, value),
+            b.select(negative, outward, inward),
+        ),
+        _ => (
+            b.fcmp(
+                "ogt",
+                b.intrinsic("fabs", &[back]),
+                b.intrinsic("fabs", &[value]),
+            ),
+            inward,
+        ),
     };
     b.bitcast(b.select(wrong, b.add(bits, step), bits), nearest.ty)
 }

@@ -52,7 +52,11 @@ pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Resu
         _ if is_special(name) => return Err(d.refuse(name)),
         _ => return Err(d.invalid(&format!("{name} is not declared"))),
     };
-    let ty = if matches!(name, "%clock64" | "%globaltimer") { Type::U64 } else { Type::U32 };
+    let ty = if matches!(name, "%clock64" | "%globaltimer") {
+        Type::U64
+    } else {
+        Type::U32
+    };
     Ok(d.compute(special, ty, Vec::new()))
 }
 
@@ -60,12 +64,19 @@ pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Resu
 fn is_special(name: &str) -> bool {
     let stems = "tid ntid ctaid nctaid nwarpid smid nsmid gridid envreg pm cluster ncluster \
                  is_explicit_cluster reserved_smem aggr_smem current_graph_exec";
-    name.strip_prefix('%').is_some_and(|name| stems.split(' ').any(|stem| name.starts_with(stem)))
+    name.strip_prefix('%')
+        .is_some_and(|name| stems.split(' ').any(|stem| name.starts_with(stem)))
 }
 
 impl Special {
     fn read(self, b: &Builder) -> Value {
-        let by_axis = |name, axis: usize| b.call(&format!("amdgcn.{name}.id.{}", ["x", "y", "z"][axis]), Ty::I32, &[]);
+        let by_axis = |name, axis: usize| {
+            b.call(
+                &format!("amdgcn.{name}.id.{}", ["x", "y", "z"][axis]),
+                Ty::I32,
+                &[],
+            )
+        };
         let counter = |name| b.call(name, Ty::I64, &[]);
         let one = Ty::I32.constant(1);
         match self {
@@ -78,7 +89,12 @@ impl Special {
             Self::GridExtent(axis) => b.hidden(Hidden::GRID + 4 * axis, Ty::I32),
             Self::Lane => b.lane(),
             Self::Warp => {
-                let inner = |outer, axis| b.add(b.mul(outer, Self::BlockExtent(axis).read(b)), Self::Thread(axis).read(b));
+                let inner = |outer, axis| {
+                    b.add(
+                        b.mul(outer, Self::BlockExtent(axis).read(b)),
+                        Self::Thread(axis).read(b),
+                    )
+                };
                 let thread = [1, 0].into_iter().fold(Self::Thread(2).read(b), inner);
                 b.lshr(thread, one.like(WARP_LANES.ilog2().into()))
             }
@@ -95,12 +111,16 @@ impl Special {
                 }
             }
             Self::DynamicSharedBytes => b.hidden(Hidden::DYNAMIC_SHARED_BYTES, Ty::I32),
-            Self::TotalSharedBytes => {
-                b.add(Self::DynamicSharedBytes.read(b), one.like(b.environment.dynamic_shared_offset))
-            }
+            Self::TotalSharedBytes => b.add(
+                Self::DynamicSharedBytes.read(b),
+                one.like(b.environment.dynamic_shared_offset),
+            ),
             Self::Clock(dropped) => b.lshr(counter("readcyclecounter"), Ty::I64.constant(dropped)),
             Self::Timer(dropped) => {
-                let time = b.mul(counter("readsteadycounter"), Ty::I64.constant(NANOSECONDS_PER_TICK));
+                let time = b.mul(
+                    counter("readsteadycounter"),
+                    Ty::I64.constant(NANOSECONDS_PER_TICK),
+                );
                 b.lshr(time, time.like(dropped))
             }
         }

@@ -14,14 +14,28 @@ use crate::{
 };
 
 pub const OPCODES: Opcodes = &[
-    ("rcp", |d| decode(d, Kind::Reciprocal, &[FLOATS], ROUNDED_OR_NOT)),
+    ("rcp", |d| {
+        decode(d, Kind::Reciprocal, &[FLOATS], ROUNDED_OR_NOT)
+    }),
     ("sqrt", |d| decode(d, Kind::Root, &[FLOATS], ROUNDED_OR_NOT)),
-    ("rsqrt", |d| decode(d, Kind::ReciprocalRoot, &[FLOATS], APPROXIMATE)),
-    ("sin", |d| decode(d, Kind::Sine, &[&[Type::F32]], APPROXIMATE)),
-    ("cos", |d| decode(d, Kind::Cosine, &[&[Type::F32]], APPROXIMATE)),
-    ("lg2", |d| decode(d, Kind::Logarithm, &[&[Type::F32]], APPROXIMATE)),
-    ("ex2", |d| decode(d, Kind::Exponential, &[&[Type::F32], HALVES], APPROXIMATE)),
-    ("tanh", |d| decode(d, Kind::Tanh, &[&[Type::F32], HALVES], APPROXIMATE)),
+    ("rsqrt", |d| {
+        decode(d, Kind::ReciprocalRoot, &[FLOATS], APPROXIMATE)
+    }),
+    ("sin", |d| {
+        decode(d, Kind::Sine, &[&[Type::F32]], APPROXIMATE)
+    }),
+    ("cos", |d| {
+        decode(d, Kind::Cosine, &[&[Type::F32]], APPROXIMATE)
+    }),
+    ("lg2", |d| {
+        decode(d, Kind::Logarithm, &[&[Type::F32]], APPROXIMATE)
+    }),
+    ("ex2", |d| {
+        decode(d, Kind::Exponential, &[&[Type::F32], HALVES], APPROXIMATE)
+    }),
+    ("tanh", |d| {
+        decode(d, Kind::Tanh, &[&[Type::F32], HALVES], APPROXIMATE)
+    }),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,8 +60,11 @@ enum Accuracy {
 }
 
 type Accuracies = &'static [(&'static str, Accuracy)];
-const DIVISIONS: Accuracies =
-    &[("approx", Accuracy::Approximate), ("rn", Accuracy::Rounded), ("full", Accuracy::Full)];
+const DIVISIONS: Accuracies = &[
+    ("approx", Accuracy::Approximate),
+    ("rn", Accuracy::Rounded),
+    ("full", Accuracy::Full),
+];
 const ROUNDED_OR_NOT: Accuracies = DIVISIONS.split_at(2).0;
 const APPROXIMATE: Accuracies = DIVISIONS.split_at(1).0;
 
@@ -68,7 +85,16 @@ fn decode(d: &mut Decoder, kind: Kind, types: &[&[Type]], accuracies: Accuracies
     let (accuracy, format) = (d.require(accuracies)?, Format::decode(d, types)?);
     let coarse = accuracy == Accuracy::Approximate && d.flag("ftz");
     let inputs = if kind == Kind::Divide { 2 } else { 1 };
-    d.simple(Function { kind, accuracy, format, coarse }, format.ty, &[format.ty; 2][..inputs])
+    d.simple(
+        Function {
+            kind,
+            accuracy,
+            format,
+            coarse,
+        },
+        format.ty,
+        &[format.ty; 2][..inputs],
+    )
 }
 
 impl Function {
@@ -110,11 +136,16 @@ impl Function {
             (Kind::Divide, _) => quotient(a, x[1]),
             (Kind::Reciprocal, _) => quotient(ty.float(1.0), a),
             (Kind::Root, _) => b.intrinsic("sqrt", x),
-            (Kind::ReciprocalRoot, _) if ty == Ty::F64 => quotient(ty.float(1.0), b.intrinsic("sqrt", x)),
+            (Kind::ReciprocalRoot, _) if ty == Ty::F64 => {
+                quotient(ty.float(1.0), b.intrinsic("sqrt", x))
+            }
             (Kind::ReciprocalRoot, _) => {
                 let tiny = b.fcmp("olt", a, ty.float(f32::MIN_POSITIVE.into()));
                 let scale = |power| b.select(tiny, ty.float(2f64.powi(power)), ty.float(1.0));
-                b.fmul(b.intrinsic("amdgcn.rsq", &[b.fmul(a, scale(24))]), scale(12))
+                b.fmul(
+                    b.intrinsic("amdgcn.rsq", &[b.fmul(a, scale(24))]),
+                    scale(12),
+                )
             }
             (Kind::Sine, _) => b.intrinsic("amdgcn.sin", &[turns()]),
             (Kind::Cosine, _) => b.intrinsic("amdgcn.cos", &[turns()]),
@@ -146,7 +177,10 @@ impl Operation for Function {
         if self.format.ty == Type::F32 && self.native().is_some() {
             return vec![self.scalar(b, inputs)];
         }
-        let x: Vec<_> = inputs.iter().map(|&input| self.format.open(b, input)).collect();
+        let x: Vec<_> = inputs
+            .iter()
+            .map(|&input| self.format.open(b, input))
+            .collect();
         let result = if FLOATS.contains(&self.format.ty) {
             self.scalar(b, &x)
         } else {
@@ -155,6 +189,13 @@ impl Operation for Function {
             b.cast("fptrunc", b.vector(&results), x[0].ty)
         };
         let flush = self.coarse && self.format.is_bfloat();
-        vec![self.format.close(b, if flush { rounding::flush(b, result) } else { result })]
+        vec![self.format.close(
+            b,
+            if flush {
+                rounding::flush(b, result)
+            } else {
+                result
+            },
+        )]
     }
 }

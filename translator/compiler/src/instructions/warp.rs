@@ -13,7 +13,10 @@ pub const OPCODES: Opcodes = &[
     ("vote", vote),
     ("match", matching),
     ("redux", reduce),
-    ("activemask", |d| d.ty(&[&[Type::B32]]).and_then(|ty| d.simple(Warp::new(Kind::ActiveMask, false), ty, &[]))),
+    ("activemask", |d| {
+        d.ty(&[&[Type::B32]])
+            .and_then(|ty| d.simple(Warp::new(Kind::ActiveMask, false), ty, &[]))
+    }),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +56,11 @@ struct Warp {
 
 impl Warp {
     fn new(kind: Kind, sync: bool) -> Self {
-        Self { kind, sync, signed: false }
+        Self {
+            kind,
+            sync,
+            signed: false,
+        }
     }
 
     /// Takes the inputs after the outputs, and the mask after them.
@@ -74,15 +81,29 @@ pub fn synchronise(d: &mut Decoder) -> Result<()> {
 }
 
 fn shuffle(d: &mut Decoder) -> Result<()> {
-    let kind = d.require(&[("up", Kind::Up), ("down", Kind::Down), ("bfly", Kind::Butterfly), ("idx", Kind::Index)])?;
+    let kind = d.require(&[
+        ("up", Kind::Up),
+        ("down", Kind::Down),
+        ("bfly", Kind::Butterfly),
+        ("idx", Kind::Index),
+    ])?;
     let ty = d.ty(&[&[Type::B32]])?;
     let outputs = d.output_pair(0, ty)?;
     Warp::new(kind, d.flag("sync")).push(d, outputs, &[ty; 3])
 }
 
 fn vote(d: &mut Decoder) -> Result<()> {
-    let kind = d.require(&[("all", Kind::All), ("any", Kind::Any), ("uni", Kind::Uniform), ("ballot", Kind::Ballot)])?;
-    let ty = d.ty(&[&[if kind == Kind::Ballot { Type::B32 } else { Type::Pred }]])?;
+    let kind = d.require(&[
+        ("all", Kind::All),
+        ("any", Kind::Any),
+        ("uni", Kind::Uniform),
+        ("ballot", Kind::Ballot),
+    ])?;
+    let ty = d.ty(&[&[if kind == Kind::Ballot {
+        Type::B32
+    } else {
+        Type::Pred
+    }]])?;
     let outputs = vec![d.output(0, ty)?];
     Warp::new(kind, d.flag("sync")).push(d, outputs, &[Type::Pred])
 }
@@ -96,10 +117,21 @@ fn matching(d: &mut Decoder) -> Result<()> {
 
 fn reduce(d: &mut Decoder) -> Result<()> {
     use Reduction::*;
-    let reduction = d.require(&[("add", Add), ("and", And), ("or", Or), ("xor", Xor), ("min", Minimum), ("max", Maximum)])?;
+    let reduction = d.require(&[
+        ("add", Add),
+        ("and", And),
+        ("or", Or),
+        ("xor", Xor),
+        ("min", Minimum),
+        ("max", Maximum),
+    ])?;
     let ty = d.ty(&[&[Type::U32, Type::S32, Type::B32]])?;
     let outputs = vec![d.output(0, ty)?];
-    let op = Warp { kind: Kind::Reduce(reduction), sync: d.require(&[("sync", true)])?, signed: ty == Type::S32 };
+    let op = Warp {
+        kind: Kind::Reduce(reduction),
+        sync: d.require(&[("sync", true)])?,
+        signed: ty == Type::S32,
+    };
     op.push(d, outputs, &[ty])
 }
 
@@ -117,7 +149,8 @@ fn each_lane(b: &Builder, lanes: Value, visit: impl FnOnce(Value)) {
 impl Warp {
     fn shuffle(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
         let lane = b.lane();
-        let field = |value, shift| b.and(b.lshr(value, lane.like(shift)), lane.like(WARP_LANES - 1));
+        let field =
+            |value, shift| b.and(b.lshr(value, lane.like(shift)), lane.like(WARP_LANES - 1));
         let (distance, clamp, segment) = (field(x[1], 0), field(x[2], 0), field(x[2], 8));
         let in_segment = |offset| b.or(b.and(lane, segment), b.and(offset, b.not(segment)));
         let (source, relation) = match self.kind {
@@ -155,7 +188,8 @@ impl Warp {
         let (total, lane) = (b.variable(value), b.lane());
         let whole = b.icmp("eq", members, members.like(u64::MAX));
         b.when(whole, || {
-            let step = |sum, bit: u32| combine(sum, b.shuffle(sum, b.xor(lane, lane.like(1 << bit))));
+            let step =
+                |sum, bit: u32| combine(sum, b.shuffle(sum, b.xor(lane, lane.like(1 << bit))));
             total.set((0..WARP_LANES.ilog2()).fold(value, step));
         });
         b.when(b.not(whole), || {
@@ -177,11 +211,19 @@ impl Operation for Warp {
             Kind::Index => Agreement::SameSource,
             _ => Agreement::Always,
         };
-        Meaning::Warp(WarpSync { masked: true, orders_memory: self.kind == Kind::Synchronise, agreement })
+        Meaning::Warp(WarpSync {
+            masked: true,
+            orders_memory: self.kind == Kind::Synchronise,
+            agreement,
+        })
     }
 
     fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
-        let mask = if self.sync { x[x.len() - 1] } else { Ty::I32.constant(u64::MAX) };
+        let mask = if self.sync {
+            x[x.len() - 1]
+        } else {
+            Ty::I32.constant(u64::MAX)
+        };
         let those = |condition| b.and(b.ballot(condition), mask);
         let none = |condition| b.not(b.nonzero(those(condition)));
         let members = || those(Ty::I1.constant(1));
@@ -202,7 +244,11 @@ impl Operation for Warp {
                 let members = members();
                 let peers = Self::peers(b, x[0], members);
                 let all = b.icmp("eq", peers, members);
-                let kept = if self.kind == Kind::MatchAll { b.select(all, peers, peers.like(0)) } else { peers };
+                let kept = if self.kind == Kind::MatchAll {
+                    b.select(all, peers, peers.like(0))
+                } else {
+                    peers
+                };
                 return vec![kept, all];
             }
             Kind::Reduce(reduction) => self.reduce(b, reduction, x[0], members()),

@@ -36,7 +36,13 @@ impl Loop {
 impl Graph {
     /// The graph of a function.
     pub fn of(function: &Function) -> Self {
-        Self::new(function.blocks.iter().map(|block| block.terminator.successors()).collect())
+        Self::new(
+            function
+                .blocks
+                .iter()
+                .map(|block| block.terminator.successors())
+                .collect(),
+        )
     }
 
     /// The graph with only the edges into the `kept` blocks.
@@ -53,9 +59,16 @@ impl Graph {
         let (order, rank) = reverse_postorder(&successors, ENTRY);
         let mut predecessors = vec![Vec::new(); successors.len()];
         for &from in &order {
-            successors[from].iter().for_each(|&to| predecessors[to].push(from));
+            successors[from]
+                .iter()
+                .for_each(|&to| predecessors[to].push(from));
         }
-        Self { successors, predecessors, order, rank }
+        Self {
+            successors,
+            predecessors,
+            order,
+            rank,
+        }
     }
 
     /// For each block, whether a path, perhaps an empty one, leads from it to one of `targets`.
@@ -71,12 +84,19 @@ impl Graph {
         starts: impl IntoIterator<Item = BlockId>,
         allowed: impl Fn(BlockId) -> bool,
     ) -> Vec<BlockId> {
-        flood(&self.successors, starts, &mut vec![false; self.successors.len()], allowed)
+        flood(
+            &self.successors,
+            starts,
+            &mut vec![false; self.successors.len()],
+            allowed,
+        )
     }
 
     /// The blocks that lanes may run apart in, between parting at `branch` and meeting at `join`.
     pub fn region(&self, branch: BlockId, join: Option<BlockId>) -> Vec<BlockId> {
-        self.reached(self.successors[branch].iter().copied(), |block| Some(block) != join)
+        self.reached(self.successors[branch].iter().copied(), |block| {
+            Some(block) != join
+        })
     }
 
     /// Every loop, outer before inner. Each cycle of the graph is in one.
@@ -85,8 +105,11 @@ impl Graph {
         let mut loops = Vec::new();
         for &header in &self.order {
             let later = |block: BlockId| self.rank[block] >= self.rank[header];
-            let latches: Vec<_> =
-                self.predecessors[header].iter().copied().filter(|&from| later(from)).collect();
+            let latches: Vec<_> = self.predecessors[header]
+                .iter()
+                .copied()
+                .filter(|&from| later(from))
+                .collect();
             if latches.is_empty() {
                 continue;
             }
@@ -96,7 +119,12 @@ impl Graph {
             members.sort_unstable();
             let mut body = members.clone();
             body.sort_unstable_by_key(|&block| self.rank[block]);
-            loops.push(Loop { header, latches, body, members });
+            loops.push(Loop {
+                header,
+                latches,
+                body,
+                members,
+            });
         }
         loops
     }
@@ -104,7 +132,9 @@ impl Graph {
     /// Whether the loop can be entered at its header only.
     pub fn is_reducible(&self, cycle: &Loop) -> bool {
         let inner = cycle.body.iter().filter(|&&block| block != cycle.header);
-        inner.flat_map(|&block| &self.predecessors[block]).all(|&from| cycle.contains(from))
+        inner
+            .flat_map(|&block| &self.predecessors[block])
+            .all(|&from| cycle.contains(from))
     }
 
     /// Each block's immediate post-dominator: the first block that all paths from it share.
@@ -113,7 +143,9 @@ impl Graph {
         let mut backward = self.predecessors.clone();
         backward.push(self.ends());
         let mut forward = self.successors.clone();
-        backward[end].iter().for_each(|&last| forward[last].push(end));
+        backward[end]
+            .iter()
+            .for_each(|&last| forward[last].push(end));
         let (order, rank) = reverse_postorder(&backward, end);
 
         // Cooper, Harvey and Kennedy's algorithm, on the reversed graph.
@@ -122,7 +154,10 @@ impl Graph {
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for &block in &order[1..] {
-                let known = forward[block].iter().copied().filter(|&next| joins[next].is_some());
+                let known = forward[block]
+                    .iter()
+                    .copied()
+                    .filter(|&next| joins[next].is_some());
                 let join = known.reduce(|mut a, mut b| {
                     while a != b {
                         let later = if rank[a] > rank[b] { &mut a } else { &mut b };
@@ -133,14 +168,20 @@ impl Graph {
                 changed |= std::mem::replace(&mut joins[block], join) != join;
             }
         }
-        joins[..end.0].iter().map(|join| join.filter(|&join| join != end)).collect()
+        joins[..end.0]
+            .iter()
+            .map(|join| join.filter(|&join| join != end))
+            .collect()
     }
 
     /// The blocks where paths end. An endless loop counts as ending at its header, which can only
     /// move joins later.
     fn ends(&self) -> Vec<BlockId> {
         let blocks = self.order.iter().copied();
-        let mut ends: Vec<_> = blocks.clone().filter(|&b| self.successors[b].is_empty()).collect();
+        let mut ends: Vec<_> = blocks
+            .clone()
+            .filter(|&b| self.successors[b].is_empty())
+            .collect();
         let mut ending = self.reaching(ends.iter().copied());
         let mut nested = vec![false; ending.len()];
         let mut outermost = Vec::new();
@@ -198,7 +239,10 @@ fn reverse_postorder(edges: &[Vec<BlockId>], root: BlockId) -> (Vec<BlockId>, Ve
     }
     order.reverse();
     let mut rank = vec![usize::MAX; edges.len()];
-    order.iter().enumerate().for_each(|(place, &block)| rank[block] = place);
+    order
+        .iter()
+        .enumerate()
+        .for_each(|(place, &block)| rank[block] = place);
     (order, rank)
 }
 
@@ -208,7 +252,11 @@ mod tests {
 
     fn random_graph(random: &mut fastrand::Rng) -> Graph {
         let count = random.usize(2..10);
-        let mut edges = |_| (0..random.usize(..3)).map(|_| BlockId(random.usize(..count))).collect();
+        let mut edges = |_| {
+            (0..random.usize(..3))
+                .map(|_| BlockId(random.usize(..count)))
+                .collect()
+        };
         Graph::new((0..count).map(&mut edges).collect())
     }
 
@@ -221,7 +269,10 @@ mod tests {
             let joins = graph.joins();
             for &block in graph.order.iter().filter(|&&block| joins[block].is_some()) {
                 let region = graph.region(block, joins[block]);
-                assert!(region.iter().all(|&b| !graph.successors[b].is_empty()), "{graph:?}");
+                assert!(
+                    region.iter().all(|&b| !graph.successors[b].is_empty()),
+                    "{graph:?}"
+                );
                 checked += 1;
             }
         }

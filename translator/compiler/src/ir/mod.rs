@@ -69,7 +69,11 @@ pub const WARP_LANES: u64 = 32;
 
 /// The width of a value of this type.
 pub fn bits(ty: Type) -> u32 {
-    if ty == Type::Pred { 1 } else { ty.size() as u32 * 8 }
+    if ty == Type::Pred {
+        1
+    } else {
+        ty.size() as u32 * 8
+    }
 }
 
 /// Whether values of this type are sign-extended.
@@ -101,7 +105,10 @@ impl Program {
         let mut reached = vec![false; self.functions.len()];
         let mut pending = vec![caller];
         while let Some(function) = pending.pop() {
-            for callee in self.functions[function].instructions().filter_map(Instruction::callee) {
+            for callee in self.functions[function]
+                .instructions()
+                .filter_map(Instruction::callee)
+            {
                 if !std::mem::replace(&mut reached[callee], true) {
                     pending.push(callee);
                 }
@@ -160,13 +167,20 @@ impl Function {
 
     /// Adds an empty block.
     pub fn block(&mut self, pos: Pos, terminator: Terminator) -> BlockId {
-        self.blocks.push(Block { instructions: Vec::new(), terminator, pos });
+        self.blocks.push(Block {
+            instructions: Vec::new(),
+            terminator,
+            pos,
+        });
         BlockId(self.blocks.len() - 1)
     }
 
     /// Removes one instruction and returns it, with a new block that holds whatever followed it.
     pub fn split(&mut self, block: BlockId, index: usize) -> (Instruction, BlockId) {
-        let rest = self.block(self.blocks[block].pos, self.blocks[block].terminator.clone());
+        let rest = self.block(
+            self.blocks[block].pos,
+            self.blocks[block].terminator.clone(),
+        );
         self.blocks[rest].instructions = self.blocks[block].instructions.split_off(index + 1);
         let head = &mut self.blocks[block];
         let removed = head.instructions.remove(index);
@@ -248,7 +262,9 @@ impl Terminator {
             Self::Jump(target) => *target = map(*target),
             Self::Branch(_, targets) => *targets = targets.map(map),
             Self::Switch(_, cases, default) => {
-                cases.iter_mut().for_each(|(_, target)| *target = map(*target));
+                cases
+                    .iter_mut()
+                    .for_each(|(_, target)| *target = map(*target));
                 *default = map(*default);
             }
             Self::Return | Self::Exit | Self::Trap => {}
@@ -283,12 +299,22 @@ pub enum Op {
 impl Instruction {
     /// An instruction of some family.
     pub fn new(pos: Pos, op: impl Operation, outputs: Vec<Output>, inputs: Vec<Input>) -> Self {
-        Self { pos, op: Op::Family(Rc::new(op)), outputs, inputs }
+        Self {
+            pos,
+            op: Op::Family(Rc::new(op)),
+            outputs,
+            inputs,
+        }
     }
 
     /// A copy.
     pub fn copy(pos: Pos, to: Output, from: Input) -> Self {
-        Self { pos, op: Op::Copy, outputs: vec![to], inputs: vec![from] }
+        Self {
+            pos,
+            op: Op::Copy,
+            outputs: vec![to],
+            inputs: vec![from],
+        }
     }
 
     /// What passes may assume of it.
@@ -302,12 +328,18 @@ impl Instruction {
 
     /// The function that it calls.
     pub fn callee(&self) -> Option<FunctionId> {
-        if let Op::Call(callee) = self.op { Some(callee) } else { None }
+        if let Op::Call(callee) = self.op {
+            Some(callee)
+        } else {
+            None
+        }
     }
 
     /// The registers that it reads.
     pub fn reads(&self) -> impl Iterator<Item = Register> {
-        self.inputs.iter().filter_map(|input| input.operand.register)
+        self.inputs
+            .iter()
+            .filter_map(|input| input.operand.register)
     }
 
     /// The registers that it writes.
@@ -336,7 +368,10 @@ pub struct Output {
 impl Output {
     /// A result that is kept.
     pub fn new(register: Register, ty: Type) -> Self {
-        Self { register: Some(register), ty }
+        Self {
+            register: Some(register),
+            ty,
+        }
     }
 }
 
@@ -352,12 +387,18 @@ pub struct Input {
 impl Input {
     /// An input that is not an address.
     pub fn value(operand: impl Into<Operand>, ty: Type) -> Self {
-        Self { operand: operand.into(), role: Role::Value(ty) }
+        Self {
+            operand: operand.into(),
+            role: Role::Value(ty),
+        }
     }
 
     /// An address.
     pub fn address(operand: impl Into<Operand>, space: Space) -> Self {
-        Self { operand: operand.into(), role: Role::Address(space) }
+        Self {
+            operand: operand.into(),
+            role: Role::Address(space),
+        }
     }
 
     /// The type that holds all of its bits.
@@ -407,30 +448,43 @@ pub struct Operand {
 impl Operand {
     /// The register, if the operand is nothing more.
     pub fn as_register(self) -> Option<Register> {
-        self.register.filter(|_| self.base.is_none() && self.constant == 0)
+        self.register
+            .filter(|_| self.base.is_none() && self.constant == 0)
     }
 
     /// The operand with a constant added.
     pub fn plus(self, offset: u64) -> Self {
-        Self { constant: self.constant.wrapping_add(offset), ..self }
+        Self {
+            constant: self.constant.wrapping_add(offset),
+            ..self
+        }
     }
 }
 
 impl From<Register> for Operand {
     fn from(register: Register) -> Self {
-        Self { register: Some(register), ..Self::default() }
+        Self {
+            register: Some(register),
+            ..Self::default()
+        }
     }
 }
 
 impl From<Base> for Operand {
     fn from(base: Base) -> Self {
-        Self { base: Some(base), ..Self::default() }
+        Self {
+            base: Some(base),
+            ..Self::default()
+        }
     }
 }
 
 impl From<u64> for Operand {
     fn from(constant: u64) -> Self {
-        Self { constant, ..Self::default() }
+        Self {
+            constant,
+            ..Self::default()
+        }
     }
 }
 

@@ -59,12 +59,18 @@ impl Meaning {
 
     /// Whether repeating this operation can show what another thread has done meanwhile.
     pub fn observes(self) -> bool {
-        matches!(self, Self::Fence | Self::Access(Access::Observe | Access::Update | Access::Swap))
+        matches!(
+            self,
+            Self::Fence | Self::Access(Access::Observe | Access::Update | Access::Swap)
+        )
     }
 
     /// Whether it may change memory.
     pub fn writes(self) -> bool {
-        matches!(self, Self::Call | Self::Access(Access::Store | Access::Update | Access::Swap))
+        matches!(
+            self,
+            Self::Call | Self::Access(Access::Store | Access::Update | Access::Swap)
+        )
     }
 }
 

@@ -41,13 +41,22 @@ macro_rules! binary_methods {
 
 /// Values with commas between them.
 pub(super) fn list<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl<'a> Builder<'a> {
     pub(super) fn new(environment: &'a Environment) -> Self {
         let (allocas, code) = Default::default();
-        Self { environment, allocas, code, names: Cell::new(0) }
+        Self {
+            environment,
+            allocas,
+            code,
+            names: Cell::new(0),
+        }
     }
 
     pub(super) fn finish(self) -> String {
@@ -59,7 +68,10 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn fresh(&self, ty: Ty) -> Value {
-        Value { ty, name: Name::Temporary(self.number()) }
+        Value {
+            ty,
+            name: Name::Temporary(self.number()),
+        }
     }
 
     /// Writes an instruction that has no result, or a label.
@@ -79,7 +91,7 @@ impl<'a> Builder<'a> {
         self.assign(a.ty, format_args!("{op} {a}, {}", b.name))
     }
 
-    binary_methods!(add sub mul and or xor shl lshr fadd fsub fmul);
+    binary_methods!(add sub mul and or xor shl lshr fadd fmul);
 
     /// Inverts every bit.
     pub fn not(&self, a: Value) -> Value {
@@ -88,12 +100,18 @@ impl<'a> Builder<'a> {
 
     /// Compares integers.
     pub fn icmp(&self, relation: &str, a: Value, b: Value) -> Value {
-        self.assign(a.ty.with(Scalar::Int(1)), format_args!("icmp {relation} {a}, {}", b.name))
+        self.assign(
+            a.ty.with(Scalar::Int(1)),
+            format_args!("icmp {relation} {a}, {}", b.name),
+        )
     }
 
     /// Compares floating-point numbers.
     pub fn fcmp(&self, relation: &str, a: Value, b: Value) -> Value {
-        self.assign(a.ty.with(Scalar::Int(1)), format_args!("fcmp {relation} {a}, {}", b.name))
+        self.assign(
+            a.ty.with(Scalar::Int(1)),
+            format_args!("fcmp {relation} {a}, {}", b.name),
+        )
     }
 
     /// Whether any bit is set.
@@ -108,7 +126,11 @@ impl<'a> Builder<'a> {
 
     /// Any conversion. One to the same type emits nothing.
     pub fn cast(&self, op: &str, a: Value, to: Ty) -> Value {
-        if a.ty == to { a } else { self.assign(to, format_args!("{op} {a} to {to}")) }
+        if a.ty == to {
+            a
+        } else {
+            self.assign(to, format_args!("{op} {a} to {to}"))
+        }
     }
 
     /// The same bits as another type.
@@ -119,7 +141,15 @@ impl<'a> Builder<'a> {
     /// Cuts or extends integers.
     pub fn resize(&self, a: Value, to: Ty, signed: bool) -> Value {
         let widen = if signed { "sext" } else { "zext" };
-        self.cast(if to.bits() < a.ty.bits() { "trunc" } else { widen }, a, to)
+        self.cast(
+            if to.bits() < a.ty.bits() {
+                "trunc"
+            } else {
+                widen
+            },
+            a,
+            to,
+        )
     }
 
     /// Cuts or extends the bits of any value to make one of any type.
@@ -137,23 +167,36 @@ impl<'a> Builder<'a> {
         if ty.lanes == 1 {
             return elements[0];
         }
-        elements.iter().enumerate().fold(ty.undefined(), |vector, (lane, element)| {
-            self.assign(ty, format_args!("insertelement {vector}, {element}, i32 {lane}"))
-        })
+        elements
+            .iter()
+            .enumerate()
+            .fold(ty.undefined(), |vector, (lane, element)| {
+                self.assign(
+                    ty,
+                    format_args!("insertelement {vector}, {element}, i32 {lane}"),
+                )
+            })
     }
 
     /// The elements of a vector, or a scalar by itself.
     pub fn elements(&self, vector: Value) -> Vec<Value> {
         let ty = vector.ty.times(1);
         let element = |lane| self.assign(ty, format_args!("extractelement {vector}, i32 {lane}"));
-        if vector.ty == ty { vec![vector] } else { (0..vector.ty.lanes).map(element).collect() }
+        if vector.ty == ty {
+            vec![vector]
+        } else {
+            (0..vector.ty.lanes).map(element).collect()
+        }
     }
 
     /// Calls an intrinsic by its full name, without `llvm.`, and declares it.
     pub fn call(&self, name: &str, result: Ty, arguments: &[Value]) -> Value {
         let types = list(arguments.iter().map(|argument| argument.ty));
         let declaration = format!("declare {result} @llvm.{name}({types})");
-        self.environment.declarations.borrow_mut().insert(declaration);
+        self.environment
+            .declarations
+            .borrow_mut()
+            .insert(declaration);
         let call = format_args!("call {result} @llvm.{name}({})", list(arguments));
         if result == Ty::VOID {
             self.line(call);
@@ -178,7 +221,10 @@ impl<'a> Builder<'a> {
         if bytes.as_constant() == Some(0) {
             return pointer;
         }
-        self.assign(pointer.ty, format_args!("getelementptr i8, {pointer}, {bytes}"))
+        self.assign(
+            pointer.ty,
+            format_args!("getelementptr i8, {pointer}, {bytes}"),
+        )
     }
 
     /// Private memory that lasts as long as the function runs.
@@ -197,13 +243,19 @@ impl<'a> Builder<'a> {
     }
 
     pub(super) fn uninitialised(&self, ty: Ty) -> Variable<'_> {
-        Variable { b: self, ty, pointer: self.alloca(format_args!("{ty}")) }
+        Variable {
+            b: self,
+            ty,
+            pointer: self.alloca(format_args!("{ty}")),
+        }
     }
 
     /// Runs `body` in the lanes where `condition` holds.
     pub fn when(&self, condition: Value, body: impl FnOnce()) {
         let n = self.number();
-        self.line(format_args!("br {condition}, label %then{n}, label %end{n}\nthen{n}:"));
+        self.line(format_args!(
+            "br {condition}, label %then{n}, label %end{n}\nthen{n}:"
+        ));
         body();
         self.line(format_args!("br label %end{n}\nend{n}:"));
     }
@@ -213,7 +265,9 @@ impl<'a> Builder<'a> {
         let n = self.number();
         self.line(format_args!("br label %again{n}\nagain{n}:"));
         let again = body();
-        self.line(format_args!("br {again}, label %again{n}, label %end{n}\nend{n}:"));
+        self.line(format_args!(
+            "br {again}, label %again{n}, label %end{n}\nend{n}:"
+        ));
     }
 }
 
@@ -228,7 +282,8 @@ pub struct Variable<'a> {
 impl Variable<'_> {
     /// Its present value.
     pub fn get(self) -> Value {
-        self.b.assign(self.ty, format_args!("load {}, {}", self.ty, self.pointer))
+        self.b
+            .assign(self.ty, format_args!("load {}, {}", self.ty, self.pointer))
     }
 
     /// Changes it.

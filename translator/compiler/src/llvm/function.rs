@@ -25,7 +25,15 @@ pub fn symbol(program: &Program, id: FunctionId) -> String {
 
 /// The type that a function returns.
 pub fn result_type(function: &Function) -> String {
-    format!("{{{}}}", list(function.results.iter().map(|&result| storage(function, result))))
+    format!(
+        "{{{}}}",
+        list(
+            function
+                .results
+                .iter()
+                .map(|&result| storage(function, result))
+        )
+    )
 }
 
 /// The type that a register is kept as. Floats stay floats, which LLVM optimises better.
@@ -39,7 +47,8 @@ fn storage(function: &Function, register: Register) -> Ty {
 pub fn emit(program: &Program, function: &Function, environment: &Environment) -> Emitted {
     let b = Builder::new(environment);
     let graph = Graph::of(function);
-    let slot = |slot: &ir::Slot| b.alloca(format_args!("[{} x i8], align {}", slot.size, slot.align));
+    let slot =
+        |slot: &ir::Slot| b.alloca(format_args!("[{} x i8], align {}", slot.size, slot.align));
     let variable = |(index, crosses): (usize, bool)| {
         crosses.then(|| b.uninitialised(storage(function, Register(index))))
     };
@@ -48,7 +57,11 @@ pub fn emit(program: &Program, function: &Function, environment: &Environment) -
         program,
         function,
         slots: function.slots.iter().map(slot).collect(),
-        variables: cross_blocks(function, &graph).into_iter().enumerate().map(variable).collect(),
+        variables: cross_blocks(function, &graph)
+            .into_iter()
+            .enumerate()
+            .map(variable)
+            .collect(),
         known: vec![None; function.registers.len()],
         block: usize::MAX,
     };
@@ -63,22 +76,35 @@ pub fn emit(program: &Program, function: &Function, environment: &Environment) -
         b.line(format_args!("\nb{}:", id.0));
         emitter.block = id.0;
         let block = &function.blocks[id];
-        block.instructions.iter().for_each(|instruction| emitter.instruction(instruction));
+        block
+            .instructions
+            .iter()
+            .for_each(|instruction| emitter.instruction(instruction));
         emitter.terminator(&block.terminator);
     }
-    Emitted { parameters, body: b.finish() }
+    Emitted {
+        parameters,
+        body: b.finish(),
+    }
 }
 
 /// Which registers some block reads before writing them. Only those need an `alloca`.
 fn cross_blocks(function: &Function, graph: &Graph) -> Vec<bool> {
     let mut crosses = vec![false; function.registers.len()];
     let mut written_in = vec![None; function.registers.len()];
-    function.results.iter().for_each(|&result| crosses[result] = true);
+    function
+        .results
+        .iter()
+        .for_each(|&result| crosses[result] = true);
     for &id in &graph.order {
         let block = &function.blocks[id];
         for instruction in &block.instructions {
-            instruction.reads().for_each(|read| crosses[read] |= written_in[read] != Some(id));
-            instruction.writes().for_each(|written| written_in[written] = Some(id));
+            instruction
+                .reads()
+                .for_each(|read| crosses[read] |= written_in[read] != Some(id));
+            instruction
+                .writes()
+                .for_each(|written| written_in[written] = Some(id));
         }
         if let Some(condition) = block.terminator.condition() {
             crosses[condition] |= written_in[condition] != Some(id);
@@ -110,7 +136,9 @@ impl Emitter<'_> {
     }
 
     fn write(&mut self, register: Register, value: Value, signed: bool) {
-        let value = self.b.reinterpret(value, storage(self.function, register), signed);
+        let value = self
+            .b
+            .reinterpret(value, storage(self.function, register), signed);
         self.known[register] = Some((self.block, value));
         if let Some(variable) = self.variables[register] {
             variable.set(value);
@@ -137,7 +165,10 @@ impl Emitter<'_> {
         let whole = Ty::int(ty.bits());
         let base = operand.base.map(|base| self.base(base));
         let register = operand.register.map(|register| self.read(register));
-        let terms = base.into_iter().chain(register).map(|term| b.reinterpret(term, whole, false));
+        let terms = base
+            .into_iter()
+            .chain(register)
+            .map(|term| b.reinterpret(term, whole, false));
         let constant = (operand.constant != 0).then(|| whole.constant(operand.constant));
         let sum = terms.chain(constant).reduce(|sum, term| b.add(sum, term));
         b.bitcast(sum.unwrap_or(whole.constant(0)), ty)
@@ -152,12 +183,27 @@ impl Emitter<'_> {
             _ => None,
         };
         if let Some(object) = object {
-            return b.offset(object, self.value(Operand { base: None, ..operand }, ty.as_ints()));
+            return b.offset(
+                object,
+                self.value(
+                    Operand {
+                        base: None,
+                        ..operand
+                    },
+                    ty.as_ints(),
+                ),
+            );
         }
         if operand.base.is_none() && operand.register.is_none() {
             return ty.constant(operand.constant);
         }
-        let start = self.value(Operand { constant: 0, ..operand }, ty.as_ints());
+        let start = self.value(
+            Operand {
+                constant: 0,
+                ..operand
+            },
+            ty.as_ints(),
+        );
         b.offset(b.cast("inttoptr", start, ty), start.like(operand.constant))
     }
 
@@ -169,13 +215,20 @@ impl Emitter<'_> {
     }
 
     fn instruction(&mut self, instruction: &Instruction) {
-        let inputs: Vec<_> = instruction.inputs.iter().map(|input| self.input(input)).collect();
+        let inputs: Vec<_> = instruction
+            .inputs
+            .iter()
+            .map(|input| self.input(input))
+            .collect();
         let results = match &instruction.op {
             Op::Copy => inputs,
             Op::Call(callee) => self.call(*callee, &inputs),
             Op::Family(operation) => operation.emit(self.b, &inputs),
         };
-        assert!(results.len() >= instruction.outputs.len(), "{instruction:?} lacks a result");
+        assert!(
+            results.len() >= instruction.outputs.len(),
+            "{instruction:?} lacks a result"
+        );
         for (output, value) in instruction.outputs.iter().zip(results) {
             if let Some(register) = output.register {
                 self.write(register, value, ir::is_signed(output.ty));
@@ -189,9 +242,14 @@ impl Emitter<'_> {
         let passed = inputs.iter().zip(&callee.parameters).map(pass);
         let arguments = list([b.arguments()].into_iter().chain(passed));
         let (ty, symbol) = (result_type(callee), symbol(self.program, id));
-        let all = b.assign(Ty::VOID, format_args!("call {ty} {symbol}({arguments})")).name;
+        let all = b
+            .assign(Ty::VOID, format_args!("call {ty} {symbol}({arguments})"))
+            .name;
         let extract = |(index, &result)| {
-            b.assign(storage(callee, result), format_args!("extractvalue {ty} {all}, {index}"))
+            b.assign(
+                storage(callee, result),
+                format_args!("extractvalue {ty} {all}, {index}"),
+            )
         };
         callee.results.iter().enumerate().map(extract).collect()
     }
@@ -202,7 +260,10 @@ impl Emitter<'_> {
             Terminator::Jump(target) => b.line(format_args!("br label %b{}", target.0)),
             Terminator::Branch(condition, [yes, no]) => {
                 let condition = self.read(*condition);
-                b.line(format_args!("br {condition}, label %b{}, label %b{}", yes.0, no.0));
+                b.line(format_args!(
+                    "br {condition}, label %b{}, label %b{}",
+                    yes.0, no.0
+                ));
             }
             Terminator::Switch(register, cases, default) => {
                 let value = self.read(*register);

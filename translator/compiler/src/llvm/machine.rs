@@ -63,14 +63,20 @@ impl fmt::Display for Ordering {
 impl Builder<'_> {
     /// The kernel's argument buffer, which every function is handed.
     pub fn arguments(&self) -> Value {
-        Value { ty: Ty::pointer(Space::Constant), name: Name::Fixed("%arguments") }
+        Value {
+            ty: Ty::pointer(Space::Constant),
+            name: Name::Fixed("%arguments"),
+        }
     }
 
     /// The field of [`Hidden`](crate::abi::Hidden) at this offset.
     pub fn hidden(&self, offset: usize, ty: Ty) -> Value {
         let offset = Ty::I64.constant(self.environment.hidden_offset + offset as u64);
         let field = self.offset(self.arguments(), offset);
-        self.assign(ty, format_args!("load {ty}, {field}, !invariant.load !{{}}"))
+        self.assign(
+            ty,
+            format_args!("load {ty}, {field}, !invariant.load !{{}}"),
+        )
     }
 
     /// The generic address at which shared or local memory starts.
@@ -78,7 +84,10 @@ impl Builder<'_> {
         // Any address will do but null, which has a conversion of its own.
         let inside = Ty::pointer(space).constant(16);
         let generic = self.cast("addrspacecast", inside, Ty::pointer(Space::Generic));
-        self.and(self.cast("ptrtoint", generic, Ty::I64), Ty::I64.constant(u64::MAX << 32))
+        self.and(
+            self.cast("ptrtoint", generic, Ty::I64),
+            Ty::I64.constant(u64::MAX << 32),
+        )
     }
 
     /// The thread's index in its wave.
@@ -106,7 +115,11 @@ impl Builder<'_> {
     /// The active lanes of the warp in which `condition` holds.
     pub fn ballot(&self, condition: Value) -> Value {
         let start = self.resize(self.warp_start(), Ty::I64, false);
-        self.resize(self.lshr(self.wave_ballot(condition), start), Ty::I32, false)
+        self.resize(
+            self.lshr(self.wave_ballot(condition), start),
+            Ty::I32,
+            false,
+        )
     }
 
     /// The active lanes of the warp.
@@ -162,7 +175,10 @@ impl Builder<'_> {
         // these promises LLVM falls back on loops.
         let promises = "!amdgpu.no.fine.grained.memory !{}, !amdgpu.ignore.denormal.mode !{}";
         let access = format_args!("{pointer}, {value} {scope} {ordering}");
-        self.assign(value.ty, format_args!("atomicrmw {op} {access}, {promises}"))
+        self.assign(
+            value.ty,
+            format_args!("atomicrmw {op} {access}, {promises}"),
+        )
     }
 
     /// Compare-and-swap. It returns the old value.
@@ -178,7 +194,13 @@ impl Builder<'_> {
             other => other,
         };
         let orders = format_args!("{scope} {ordering} {on_failure}");
-        let pair = self.assign(Ty::VOID, format_args!("cmpxchg {pointer}, {expected}, {new} {orders}"));
-        self.assign(new.ty, format_args!("extractvalue {{{}, i1}} {}, 0", new.ty, pair.name))
+        let pair = self.assign(
+            Ty::VOID,
+            format_args!("cmpxchg {pointer}, {expected}, {new} {orders}"),
+        );
+        self.assign(
+            new.ty,
+            format_args!("extractvalue {{{}, i1}} {}, 0", new.ty, pair.name),
+        )
     }
 }

@@ -36,7 +36,11 @@ pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
         if id != KERNEL && !called[id] {
             continue;
         }
-        let local_bytes = function.slots.iter().map(|slot| slot.size).fold(0, u64::saturating_add);
+        let local_bytes = function
+            .slots
+            .iter()
+            .map(|slot| slot.size)
+            .fold(0, u64::saturating_add);
         check_size("local memory", local_bytes, MAX_LOCAL_BYTES)?;
         dynamic_stack |= program.reached_from(id)[id];
         let Emitted { parameters, body } = function::emit(program, function, &environment);
@@ -45,8 +49,14 @@ pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
             let buffer = format!("{pointer} noalias byref([{bytes} x i8]) align 16 %arguments");
             format!("protected amdgpu_kernel void @\"{symbol}\"({buffer}) #0")
         } else {
-            let rest: String = parameters.iter().map(|value| format!(", {value}")).collect();
-            let (ty, name) = (function::result_type(function), function::symbol(program, id));
+            let rest: String = parameters
+                .iter()
+                .map(|value| format!(", {value}"))
+                .collect();
+            let (ty, name) = (
+                function::result_type(function),
+                function::symbol(program, id),
+            );
             format!("internal {ty} {name}({pointer} %arguments{rest}) #1")
         };
         text += &format!("\ndefine {header} {{\n{body}}}\n\n");
@@ -64,12 +74,17 @@ pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
         max_dynamic_shared_bytes: (lds_bytes - shared_bytes) as u32,
         dynamic_stack,
     };
-    Ok(Lowered { llvm_ir: text, info })
+    Ok(Lowered {
+        llvm_ir: text,
+        info,
+    })
 }
 
 fn check_size(what: &str, bytes: u64, most: u64) -> Result<()> {
     if bytes > most {
-        return Err(Error::Limit(format!("it needs {bytes} bytes of {what}, and {most} fit")));
+        return Err(Error::Limit(format!(
+            "it needs {bytes} bytes of {what}, and {most} fit"
+        )));
     }
     Ok(())
 }
@@ -77,12 +92,18 @@ fn check_size(what: &str, bytes: u64, most: u64) -> Result<()> {
 /// The hardware has one mode for a whole kernel. It flushes if nothing needs subnormals, which
 /// makes `.ftz` free in programs built for fast math. Otherwise `.ftz` is spelled out.
 fn denormal_mode(program: &Program) -> Denormals {
-    let mut needs = program.instructions().filter_map(|instruction| match &instruction.op {
-        Op::Family(operation) => operation.denormals(),
-        _ => None,
-    });
+    let mut needs = program
+        .instructions()
+        .filter_map(|instruction| match &instruction.op {
+            Op::Family(operation) => operation.denormals(),
+            _ => None,
+        });
     let first = needs.next().unwrap_or(Denormals::Keep);
-    if needs.all(|need| need == first) { first } else { Denormals::Keep }
+    if needs.all(|need| need == first) {
+        first
+    } else {
+        Denormals::Keep
+    }
 }
 
 fn attributes(options: &Options, environment: &Environment) -> String {
@@ -91,17 +112,26 @@ fn attributes(options: &Options, environment: &Environment) -> String {
         Denormals::Flush => "preserve-sign,preserve-sign",
     };
     let spell = |pairs: &[(&str, &str)]| -> String {
-        pairs.iter().map(|(key, value)| format!(" \"{key}\"=\"{value}\"")).collect()
+        pairs
+            .iter()
+            .map(|(key, value)| format!(" \"{key}\"=\"{value}\""))
+            .collect()
     };
     let common = spell(&[
         ("target-cpu", options.target.name()),
         ("target-features", "+wavefrontsize64"),
         ("denormal-fp-math-f32", denormals),
-        ("amdgpu-flat-work-group-size", &format!("1,{}", options.max_block_threads)),
+        (
+            "amdgpu-flat-work-group-size",
+            &format!("1,{}", options.max_block_threads),
+        ),
         ("uniform-work-group-size", "true"),
     ]);
     // Shared memory is addressed by plain numbers, so LLVM must be told how much there is.
-    let kernel = spell(&[("amdgpu-lds-size", &environment.dynamic_shared_offset.to_string())]);
+    let kernel = spell(&[(
+        "amdgpu-lds-size",
+        &environment.dynamic_shared_offset.to_string(),
+    )]);
     // Without `null_pointer_is_valid`, LLVM would delete a null access instead of letting it fault.
     let common = format!("convergent nounwind null_pointer_is_valid{common}");
     format!(

@@ -107,7 +107,10 @@ impl Ty {
     /// The constant with these bits, cut to size, in each element.
     pub fn constant(self, bits: u64) -> Value {
         let unused = 64 - self.scalar_bits().clamp(1, 64);
-        Value { ty: self, name: Name::Constant(self, bits << unused >> unused) }
+        Value {
+            ty: self,
+            name: Name::Constant(self, bits << unused >> unused),
+        }
     }
 
     /// A floating-point constant. For `half` it must be zero or a normal number that fits exactly.
@@ -125,13 +128,24 @@ impl Ty {
 
     /// A value of which nothing is known.
     pub fn undefined(self) -> Value {
-        Value { ty: self, name: Name::Fixed("undef") }
+        Value {
+            ty: self,
+            name: Name::Fixed("undef"),
+        }
     }
 
     /// How the names of overloaded intrinsics spell the type.
     pub fn suffix(self) -> String {
-        let vector = if self.lanes > 1 { format!("v{}", self.lanes) } else { String::new() };
-        let kind = if matches!(self.scalar, Scalar::Int(_)) { 'i' } else { 'f' };
+        let vector = if self.lanes > 1 {
+            format!("v{}", self.lanes)
+        } else {
+            String::new()
+        };
+        let kind = if matches!(self.scalar, Scalar::Int(_)) {
+            'i'
+        } else {
+            'f'
+        };
         format!("{vector}{kind}{}", self.scalar_bits())
     }
 }
@@ -174,12 +188,20 @@ impl Value {
 
     /// Its bits, if it is a constant.
     pub fn as_constant(self) -> Option<u64> {
-        if let Name::Constant(_, bits) = self.name { Some(bits) } else { None }
+        if let Name::Constant(_, bits) = self.name {
+            Some(bits)
+        } else {
+            None
+        }
     }
 
     /// The space that it points into, if it is a pointer.
     pub fn space(self) -> Option<Space> {
-        if let Scalar::Pointer(space) = self.ty.scalar { Some(space) } else { None }
+        if let Scalar::Pointer(space) = self.ty.scalar {
+            Some(space)
+        } else {
+            None
+        }
     }
 }
 

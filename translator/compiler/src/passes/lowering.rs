@@ -9,8 +9,11 @@ use crate::{
 pub fn run(program: &mut Program, context: &Context) -> Result<()> {
     let observers = inline::observers(program);
     let kernel = &mut program.functions[KERNEL];
-    let reason = match analysis::prove_lockstep(kernel, &observers, context.options.whole_warp_rows) {
-        Err(analysis::Obstacle { pos, what }) => format!("line {}: {what}", context.module.location(pos).line),
+    let reason = match analysis::prove_lockstep(kernel, &observers, context.options.whole_warp_rows)
+    {
+        Err(analysis::Obstacle { pos, what }) => {
+            format!("line {}: {what}", context.module.location(pos).line)
+        }
         Ok(_) if context.options.force_scheduled => "it was asked for".to_owned(),
         Ok(headers) => {
             // Left alone, LLVM may split such a loop in two and let lanes get iterations apart.

@@ -13,7 +13,8 @@ pub(super) fn share(kernel: &mut Function, yields: &[Yield], own_registers: usiz
     for (register, points) in live_at_yields(kernel, yields, own_registers) {
         let ty = kernel.registers[register];
         let free = carriers.iter().position(|(carrier, taken)| {
-            ir::bits(kernel.registers[*carrier]) == ir::bits(ty) && !points.iter().any(|&point| taken[point])
+            ir::bits(kernel.registers[*carrier]) == ir::bits(ty)
+                && !points.iter().any(|&point| taken[point])
         });
         let index = free.unwrap_or_else(|| {
             carriers.push((kernel.register(ty), vec![false; yields.len()]));
@@ -30,12 +31,18 @@ pub(super) fn share(kernel: &mut Function, yields: &[Yield], own_registers: usiz
         }
     }
     for (point, restores) in yields.iter().zip(restores) {
-        kernel.blocks[point.resume].instructions.splice(..0, restores);
+        kernel.blocks[point.resume]
+            .instructions
+            .splice(..0, restores);
     }
 }
 
 /// Each register that is live at some yields, with their indices.
-fn live_at_yields(kernel: &Function, yields: &[Yield], own_registers: usize) -> Vec<(Register, Vec<usize>)> {
+fn live_at_yields(
+    kernel: &Function,
+    yields: &[Yield],
+    own_registers: usize,
+) -> Vec<(Register, Vec<usize>)> {
     let graph = Graph::of(kernel);
     let mut writers: Vec<Vec<BlockId>> = vec![Vec::new(); kernel.registers.len()];
     let mut readers = writers.clone();
@@ -48,18 +55,29 @@ fn live_at_yields(kernel: &Function, yields: &[Yield], own_registers: usize) -> 
         };
         for instruction in &block.instructions {
             instruction.reads().for_each(|read| note(read, &writers));
-            instruction.writes().for_each(|written| writers[written].push(id));
+            instruction
+                .writes()
+                .for_each(|written| writers[written].push(id));
         }
-        block.terminator.condition().into_iter().for_each(|read| note(read, &writers));
+        block
+            .terminator
+            .condition()
+            .into_iter()
+            .for_each(|read| note(read, &writers));
     }
 
     let mut yield_into = vec![None; kernel.blocks.len()];
-    yields.iter().enumerate().for_each(|(index, point)| yield_into[point.resume] = Some(index));
+    yields
+        .iter()
+        .enumerate()
+        .for_each(|(index, point)| yield_into[point.resume] = Some(index));
     let mut live_in = vec![None; kernel.blocks.len()];
     let mut written_in = live_in.clone();
     let mut all = Vec::new();
     for register in (0..own_registers).map(Register) {
-        writers[register].iter().for_each(|&block| written_in[block] = Some(register));
+        writers[register]
+            .iter()
+            .for_each(|&block| written_in[block] = Some(register));
         let mut pending = std::mem::take(&mut readers[register]);
         let mut points = Vec::new();
         while let Some(block) = pending.pop() {

@@ -34,7 +34,10 @@ pub fn converge(pos: Pos) -> Instruction {
 /// when it holds every lane of that mask that has not exited.
 fn choose(b: &Builder, state: Value, mask: Value) -> Vec<Value> {
     let alive = b.wave_ballot(b.icmp("ne", state, state.like(EXITED)));
-    let in_warp = b.shl(b.resize(mask, Ty::I64, false), b.resize(b.warp_start(), Ty::I64, false));
+    let in_warp = b.shl(
+        b.resize(mask, Ty::I64, false),
+        b.resize(b.warp_start(), Ty::I64, false),
+    );
     let whole_wave = b.nonzero(b.and(state, state.like(WHOLE_WAVE)));
     let wanted = b.select(whole_wave, alive, b.and(in_warp, alive));
     let pending = b.variable(b.wave_ballot(b.icmp("uge", state, state.like(FIRST_MEETING))));
@@ -42,8 +45,12 @@ fn choose(b: &Builder, state: Value, mask: Value) -> Vec<Value> {
     b.when(b.nonzero(pending.get()), || {
         b.repeat(|| {
             let first = b.resize(b.count_zeros("cttz", pending.get()), Ty::I32, false);
-            let [its_state, its_wanted] = [state, wanted].map(|own| b.intrinsic("amdgcn.readlane", &[own, first]));
-            let member = b.and(b.icmp("eq", state, its_state), b.icmp("eq", wanted, its_wanted));
+            let [its_state, its_wanted] =
+                [state, wanted].map(|own| b.intrinsic("amdgcn.readlane", &[own, first]));
+            let member = b.and(
+                b.icmp("eq", state, its_state),
+                b.icmp("eq", wanted, its_wanted),
+            );
             let others = b.not(b.wave_ballot(member));
             let complete = b.not(b.nonzero(b.and(its_wanted, others)));
             turn.set(b.select(b.and(member, complete), state, turn.get()));
@@ -63,7 +70,9 @@ impl Operation for Meet {
         b.converge();
         match self {
             Self::Choose => choose(b, x[0], x[1]),
-            Self::Resume => vec![b.select(b.icmp("eq", x[0], x[0].like(RUNNABLE)), x[1], x[1].like(0))],
+            Self::Resume => {
+                vec![b.select(b.icmp("eq", x[0], x[0].like(RUNNABLE)), x[1], x[1].like(0))]
+            }
             Self::Converge => Vec::new(),
         }
     }

@@ -49,7 +49,14 @@ pub fn run(kernel: &mut Function, shared: &mut SharedLayout, observers: &[bool])
     let own_registers = kernel.registers.len();
     let (state, mask) = (kernel.register(Type::U32), kernel.register(Type::U32));
     let (meetings, kinds, yields) = Default::default();
-    let mut scheduler = Scheduler { kernel, state, mask, meetings, kinds, yields };
+    let mut scheduler = Scheduler {
+        kernel,
+        state,
+        mask,
+        meetings,
+        kinds,
+        yields,
+    };
     scheduler.yield_at_meetings();
     scheduler.yield_in_loops(&waiting);
     carriers::share(scheduler.kernel, &scheduler.yields, own_registers);
@@ -58,7 +65,9 @@ pub fn run(kernel: &mut Function, shared: &mut SharedLayout, observers: &[bool])
 
 impl Scheduler<'_> {
     fn set(&mut self, block: BlockId, register: Register, value: impl Into<Operand>) {
-        let copy = self.kernel.copy(self.kernel.blocks[block].pos, register, value);
+        let copy = self
+            .kernel
+            .copy(self.kernel.blocks[block].pos, register, value);
         self.kernel.blocks[block].instructions.push(copy);
     }
 
@@ -66,7 +75,10 @@ impl Scheduler<'_> {
         let mut pending = Graph::of(self.kernel).order;
         while let Some(from) = pending.pop() {
             let instructions = &self.kernel.blocks[from].instructions;
-            let Some(index) = instructions.iter().rposition(|i| i.meaning().synchronises()) else {
+            let Some(index) = instructions
+                .iter()
+                .rposition(|i| i.meaning().synchronises())
+            else {
                 continue;
             };
             let (site, resume) = self.kernel.split(from, index);
@@ -75,10 +87,22 @@ impl Scheduler<'_> {
             pending.push(from);
 
             let (number, common) = self.meeting_for(&site);
-            let pass = |(to, from): (Register, &Input)| Instruction::copy(site.pos, Output::new(to, from.ty()), Input::value(from.operand, from.ty()));
-            self.kernel.blocks[wait].instructions.extend(common.reads().zip(&site.inputs).map(pass));
-            let fetch = |(to, from): (&Output, Register)| Instruction::copy(site.pos, *to, Input::value(from, to.ty));
-            self.kernel.blocks[resume].instructions.splice(..0, site.outputs.iter().zip(common.writes()).map(fetch));
+            let pass = |(to, from): (Register, &Input)| {
+                Instruction::copy(
+                    site.pos,
+                    Output::new(to, from.ty()),
+                    Input::value(from.operand, from.ty()),
+                )
+            };
+            self.kernel.blocks[wait]
+                .instructions
+                .extend(common.reads().zip(&site.inputs).map(pass));
+            let fetch = |(to, from): (&Output, Register)| {
+                Instruction::copy(site.pos, *to, Input::value(from, to.ty))
+            };
+            self.kernel.blocks[resume]
+                .instructions
+                .splice(..0, site.outputs.iter().zip(common.writes()).map(fetch));
             let mask = match (site.meaning(), site.inputs.last()) {
                 (Meaning::Warp(sync), Some(mask)) if sync.masked => mask.operand,
                 _ => u64::MAX.into(),
@@ -91,15 +115,26 @@ impl Scheduler<'_> {
 
     fn meeting_for(&mut self, site: &Instruction) -> (u64, Instruction) {
         let roles: Vec<_> = site.inputs.iter().map(|input| input.role).collect();
-        let index = *self.kinds.entry(format!("{:?} {roles:?}", site.op)).or_insert_with(|| {
-            let mut common = Instruction { outputs: Vec::new(), ..site.clone() };
-            for input in &mut common.inputs {
-                input.operand = self.kernel.register(input.ty()).into();
-            }
-            let reach = if matches!(site.meaning(), Meaning::Barrier(_)) { WHOLE_WAVE } else { 0 };
-            self.meetings.push(((FIRST_MEETING + self.meetings.len() as u64) | reach, common));
-            self.meetings.len() - 1
-        });
+        let index = *self
+            .kinds
+            .entry(format!("{:?} {roles:?}", site.op))
+            .or_insert_with(|| {
+                let mut common = Instruction {
+                    outputs: Vec::new(),
+                    ..site.clone()
+                };
+                for input in &mut common.inputs {
+                    input.operand = self.kernel.register(input.ty()).into();
+                }
+                let reach = if matches!(site.meaning(), Meaning::Barrier(_)) {
+                    WHOLE_WAVE
+                } else {
+                    0
+                };
+                self.meetings
+                    .push(((FIRST_MEETING + self.meetings.len() as u64) | reach, common));
+                self.meetings.len() - 1
+            });
         // Some sites ask for more results than others: `shfl` with and without its predicate.
         let outputs = &mut self.meetings[index].1.outputs;
         for output in site.outputs.iter().skip(outputs.len()) {
@@ -113,18 +148,26 @@ impl Scheduler<'_> {
     fn yield_in_loops(&mut self, waiting: &[BlockId]) {
         let graph = Graph::of(self.kernel);
         let mut yields = vec![false; self.kernel.blocks.len()];
-        self.yields.iter().for_each(|point| yields[point.from] = true);
+        self.yields
+            .iter()
+            .for_each(|point| yields[point.from] = true);
         let mut resumes = yields.clone();
         for cycle in graph.loops().into_iter().rev() {
             let header = cycle.header;
             // In a loop with several entries, a cycle need not pass the header that it had before.
-            let waits = waiting.iter().any(|&other| other == header || cycle.contains(other));
+            let waits = waiting
+                .iter()
+                .any(|&other| other == header || cycle.contains(other));
             if !waits && !cycle.body.iter().any(|&block| resumes[block]) {
                 continue;
             }
             resumes[header] = true;
             let unbroken = graph.reached([header], |block| cycle.contains(block) && !yields[block]);
-            let latches: Vec<_> = cycle.latches.iter().filter(|latch| unbroken.contains(latch)).collect();
+            let latches: Vec<_> = cycle
+                .latches
+                .iter()
+                .filter(|latch| unbroken.contains(latch))
+                .collect();
             if latches.is_empty() {
                 continue;
             }
@@ -132,7 +175,9 @@ impl Scheduler<'_> {
             let resume = self.kernel.block(pos, Terminator::Jump(header));
             let from = self.kernel.block(pos, Terminator::Jump(resume));
             for &latch in latches {
-                self.kernel.blocks[latch].terminator.retarget(|to| if to == header { from } else { to });
+                self.kernel.blocks[latch]
+                    .terminator
+                    .retarget(|to| if to == header { from } else { to });
             }
             self.yields.push(Yield { from, resume });
         }
@@ -143,7 +188,8 @@ impl Scheduler<'_> {
         let [point, turn, runs] = [Type::U32; 3].map(|ty| self.kernel.register(ty));
         let finished = self.kernel.register(Type::Pred);
         let own_blocks = self.kernel.blocks.len();
-        let [start, round, meet, run, latch, end] = [(); 6].map(|()| self.kernel.block(pos, Terminator::Exit));
+        let [start, round, meet, run, latch, end] =
+            [(); 6].map(|()| self.kernel.block(pos, Terminator::Exit));
 
         for block in (0..own_blocks).map(BlockId) {
             if matches!(self.kernel.blocks[block].terminator, Terminator::Exit) {
@@ -171,12 +217,29 @@ impl Scheduler<'_> {
         }
 
         let read = |register| Input::value(register, Type::U32);
-        let decided = vec![Output::new(turn, Type::U32), Output::new(finished, Type::Pred)];
-        let choose = Instruction::new(pos, Meet::Choose, decided, vec![read(state), read(self.mask)]);
-        let resume = Instruction::new(pos, Meet::Resume, vec![Output::new(runs, Type::U32)], vec![read(state), read(point)]);
+        let decided = vec![
+            Output::new(turn, Type::U32),
+            Output::new(finished, Type::Pred),
+        ];
+        let choose = Instruction::new(
+            pos,
+            Meet::Choose,
+            decided,
+            vec![read(state), read(self.mask)],
+        );
+        let resume = Instruction::new(
+            pos,
+            Meet::Resume,
+            vec![Output::new(runs, Type::U32)],
+            vec![read(state), read(point)],
+        );
         for (block, instruction, terminator) in [
             (ENTRY, None, Terminator::Jump(round)),
-            (round, Some(choose), Terminator::Branch(finished, [end, meet])),
+            (
+                round,
+                Some(choose),
+                Terminator::Branch(finished, [end, meet]),
+            ),
             (meet, None, Terminator::Switch(turn, turns, run)),
             (run, Some(resume), Terminator::Switch(runs, points, latch)),
             (latch, Some(converge(pos)), Terminator::Jump(round)),

@@ -1,0 +1,168 @@
+//! Runs the cases in `lowering/`. Comments before each kernel of a file say what to expect of it:
+//!
+//! - `// lockstep`, `// scheduled: REASON` or `// error: MESSAGE`, which starts the case;
+//! - `// has: TEXT` and `// lacks: TEXT`, about its LLVM IR;
+//! - `// any block`, to lower it for blocks whose rows need not be whole warps.
+//!
+//! Every kernel gets the registers of [`REGISTERS`]. What lowers must also compile.
+
+use std::{fs, path::Path};
+
+use telewarp_ptx::Module;
+use telewarp_translator::{Error, Lowering, Options, Target, Toolchain, lower};
+
+const HEADER: &str = ".version 8.0 .target sm_80 .address_size 64 ";
+const REGISTERS: &str = "{ .reg .pred %p<9>; .reg .b16 %h<9>; .reg .b32 %r<9>; .reg .b64 %d<9>;";
+
+struct Case {
+    kernel: String,
+    notes: Vec<String>,
+}
+
+fn read(name: &str) -> (Module, Vec<Case>) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/lowering")
+        .join(name);
+    let (mut text, mut cases, mut notes) = (HEADER.to_owned(), Vec::new(), Vec::new());
+    for line in fs::read_to_string(path).unwrap().lines() {
+        notes.extend(line.strip_prefix("// ").map(str::to_owned));
+        if let Some(rest) = line.strip_prefix(".entry ") {
+            let kernel = rest.split('(').next().unwrap().to_owned();
+            cases.push(Case {
+                kernel,
+                notes: std::mem::take(&mut notes),
+            });
+            text += &line.replace('{', REGISTERS);
+        } else {
+            text += line;
+        }
+        text.push('\n');
+    }
+    assert!(!cases.is_empty());
+    (Module::read(text).unwrap(), cases)
+}
+
+fn toolchain() -> Toolchain {
+    Toolchain::find(&[Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/llvm/bin")]).unwrap()
+}
+
+fn check(name: &str) {
+    let ((module, cases), toolchain) = (read(name), toolchain());
+    for Case { kernel, notes } in cases {
+        let width = if notes.iter().any(|note| note == "any block") {
+            48
+        } else {
+            64
+        };
+        let lowered = lower(
+            &module,
+            &kernel,
+            &Options::for_launch(Target::Gfx942, [width, 2, 1], 0),
+        );
+        let outcome = match lowered.as_ref().map(|lowered| &lowered.info.lowering) {
+            Ok(Lowering::Lockstep) => "lockstep".to_owned(),
+            Ok(Lowering::Scheduled { reason }) => format!("scheduled: {reason}"),
+            Err(error) => format!("error: {error}"),
+        };
+        let (kind, detail) = notes[0].split_once(": ").unwrap_or((&notes[0], ""));
+        assert!(
+            outcome.starts_with(kind) && outcome.contains(detail),
+            "{kernel}: {outcome}"
+        );
+        let Ok(lowered) = lowered else { continue };
+        for (key, text) in notes[1..].iter().filter_map(|note| note.split_once(": ")) {
+            assert_eq!(
+                lowered.llvm_ir.contains(text),
+                key == "has",
+                "{kernel} {key} {text}"
+            );
+        }
+        if let Err(error) = toolchain.compile_object(&lowered.llvm_ir, Target::Gfx942) {
+            panic!("{kernel}: {error}");
+        }
+    }
+}
+
+#[test]
+fn barriers() {
+    check("barriers.ptx");
+}
+
+#[test]
+fn warp_instructions() {
+    check("warps.ptx");
+}
+
+#[test]
+fn loops() {
+    check("loops.ptx");
+}
+
+#[test]
+fn memory_and_modes() {
+    check("memory.ptx");
+}
+
+#[test]
+fn refusals() {
+    check("refusals.ptx");
+}
+
+#[test]
+fn every_target_compiles_in_both_lowerings() {
+    let ((module, _), toolchain) = (read("warps.ptx"), toolchain());
+    for target in Target::ALL {
+        for force_scheduled in [false, true] {
+            let options = Options {
+                force_scheduled,
+                ..Options::new(target)
+            };
+            let lowered = lower(&module, "whole_warp", &options).unwrap();
+            assert_eq!(lowered.info.lowering != Lowering::Lockstep, force_scheduled);
+            toolchain.compile_object(&lowered.llvm_ir, target).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_missing_kernel_is_named() {
+    let error = lower(
+        &read("loops.ptx").0,
+        "absent",
+        &Options::new(Target::Gfx942),
+    )
+    .unwrap_err();
+    assert!(matches!(error, Error::NoSuchKernel(name) if name == "absent"));
+}
+
+/// Swaps words of valid modules at random. The result may be refused, but is never our fault.
+#[test]
+fn mutated_kernels_never_panic() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut lowered = 0;
+    for name in ["barriers.ptx", "warps.ptx", "loops.ptx", "memory.ptx"] {
+        let (module, cases) = read(name);
+        let words: Vec<_> = module.text().split_inclusive([' ', '.', ';']).collect();
+        for _ in 0..400 {
+            let mut mutated = words.clone();
+            mutated[random.usize(..words.len())] = words[random.usize(..words.len())];
+            let Ok(module) = Module::read(mutated.concat()) else {
+                continue;
+            };
+            let options = Options {
+                force_scheduled: random.bool(),
+                ..Options::new(Target::Gfx942)
+            };
+            for case in &cases {
+                let result = lower(&module, &case.kernel, &options);
+                assert!(
+                    !matches!(result, Err(Error::Bug(_))),
+                    "{result:?}\n{}",
+                    module.text()
+                );
+                lowered += usize::from(result.is_ok());
+            }
+        }
+    }
+    assert!(lowered > 1000);
+}
