@@ -60,7 +60,7 @@ macro_rules! tables {
 
 tables! {
     /// The runtime's general interface.
-    RUNTIME = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9 { 2: primary_context }
+    RUNTIME = 0x6bd5fb6c_5bf4_e74a_8987_d93912fd9df9 { 2: primary_context, 12: load_compilers }
     /// Where profilers subscribe to the runtime's calls.
     TOOL_HOOKS = 0xa094798c_2e74_2e74_93f2_0800200c0a66 { 2: call_hooks, 6: tool_hooks }
     /// Profilers' thread-local state. The runtime needs the table, and calls it only for them.
@@ -80,6 +80,12 @@ extern "C" fn primary_context(context: Out<Handle<Context>>, device: Ordinal) ->
     guard("the primary context's look-up", || {
         context.set(device.get()?.primary.handle())
     })
+}
+
+/// The shared runtime has the driver load its compilers ahead of time. Kernels are translated on
+/// the node, so a driver that has started has all that it needs.
+extern "C" fn load_compilers() -> Status {
+    guard("loading the compilers", || driver().map(drop))
 }
 
 /// Hands out `N` flags that say which calls a profiler wants to hear of. None is ever set.
