@@ -118,13 +118,7 @@ impl Program {
             Form::CrossLane(movement) => movement.execute(wave),
             Form::ScalarLoad(load) => load.execute(wave, context)?,
             Form::Memory(transfer) => {
-                match context.host {
-                    Some(host) => host.run(
-                        #[inline(always)]
-                        || transfer.execute(wave, context),
-                    )?,
-                    None => transfer.execute(wave, context)?,
-                }
+                transfer.execute(wave, context)?;
                 if transfer.may_poll() {
                     *budget = budget.saturating_sub(POLL_COST);
                 }
@@ -134,7 +128,7 @@ impl Program {
                     #[inline(always)]
                     || product.execute(wave),
                 ),
-                None => product.execute(wave),
+                None => product.execute_portably(wave),
             },
             Form::Control(control) => {
                 let after = self.address_of(instruction.position + u32::from(instruction.dwords));

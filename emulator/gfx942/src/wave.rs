@@ -13,6 +13,11 @@ pub const VCC: u8 = 106;
 pub const M0: u8 = 124;
 pub const EXEC: u8 = 126;
 
+/// Memory that is aligned for any access, and for the host's caches.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Line(pub [[u8; 4]; 16]);
+
 /// The MODE register.
 #[derive(Clone, Copy)]
 pub struct Mode(pub u32);
@@ -224,7 +229,7 @@ impl Buffers {
 /// Everything but the wave that an instruction can touch.
 pub struct Context<'a> {
     pub global: Global<'a>,
-    pub lds: &'a mut [u64],
+    pub lds: &'a mut [Line],
     pub buffers: &'a mut Buffers,
     pub allocated: Registers,
     pub host: Option<WideHost>,

@@ -9,7 +9,7 @@ use crate::isa::memory::{LDS_APERTURE, SCRATCH_APERTURE};
 use crate::kernel::LDS_GRANULE;
 use crate::lanes::LANES;
 use crate::program::Program;
-use crate::wave::{EXEC, GARBAGE, Mode, Wave};
+use crate::wave::{EXEC, GARBAGE, Line, Mode, Wave};
 use crate::{
     Access, AddressSpace, Device, Fault, FaultKind, Kernel, LDS_SIZE, Launch, MAX_SCRATCH_SIZE,
     MAX_WORKGROUP_SIZE, Mapping,
@@ -21,10 +21,6 @@ const PRELOAD_SKIP: u64 = 256;
 /// Scratch is allocated in 1 KiB a wave.
 const SCRATCH_GRANULE: u32 = 16;
 const MAX_USER_SGPRS: usize = 32;
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Line([u8; 64]);
 
 /// One dispatch, as all the threads that work on it see it.
 pub struct Plan<'a> {
@@ -131,7 +127,7 @@ impl<'a> Plan<'a> {
             memory,
             scratch_size: scratch_size.next_multiple_of(SCRATCH_GRANULE),
             entry: program.find(entry)?,
-            segment: vec![Line([0; _]); size.div_ceil(size_of::<Line>())],
+            segment: vec![Line(Default::default()); size.div_ceil(size_of::<Line>())],
             user_sgprs: [GARBAGE; _],
         };
         plan.write_packet(lds_size);
@@ -227,9 +223,7 @@ impl<'a> Plan<'a> {
         let dwords = wanted.flat_map(|(_, (value, dwords))| {
             (0..dwords).map(move |n| value.unbounded_shr(32 * n) as u32)
         });
-        let arguments = self.segment[1..]
-            .iter()
-            .flat_map(|line| line.0.as_chunks().0);
+        let arguments = self.segment[1..].iter().flat_map(|line| &line.0);
         let preload = descriptor.preloaded();
         let preloaded = arguments.skip(preload.start).take(preload.len());
         let values = dwords.chain(preloaded.map(|bytes| u32::from_le_bytes(*bytes)));

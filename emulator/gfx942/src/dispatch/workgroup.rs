@@ -2,7 +2,7 @@
 
 use super::plan::Plan;
 use crate::isa::control::Stop;
-use crate::wave::{Buffers, Context, GARBAGE, Wave};
+use crate::wave::{Buffers, Context, GARBAGE, Line, Wave};
 use crate::{Fault, FaultKind};
 
 /// Instructions that a wave runs before the next one has a turn.
@@ -22,8 +22,7 @@ pub struct Workgroup {
     /// The compute unit that it occupies.
     pub unit: u32,
     slots: Vec<Slot>,
-    /// Pairs of dwords, so that 64-bit atomics are aligned.
-    lds: Vec<u64>,
+    lds: Vec<Line>,
 }
 
 impl Workgroup {
@@ -31,8 +30,8 @@ impl Workgroup {
         self.unit = unit;
         self.lds.clear();
         self.lds.resize(
-            plan.lds_size as usize / 8,
-            u64::from(GARBAGE) * 0x1_0000_0001,
+            plan.lds_size as usize / size_of::<Line>(),
+            Line([GARBAGE.to_le_bytes(); _]),
         );
         while self.slots.len() < plan.waves() {
             self.slots.push(Slot {

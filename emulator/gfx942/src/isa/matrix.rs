@@ -1,7 +1,7 @@
 //! The matrix cores' dense products (MFMA). They read and write all lanes, whatever EXEC holds.
 //!
-//! Products of floats and of doubles are chains of fused multiply-adds. For narrower inputs AMD does
-//! not specify the intermediate rounding, and the sum here is rounded once.
+//! Products of floats and of doubles are chains of fused multiply-adds. For narrower inputs AMD
+//! does not specify the intermediate rounding, and the sum here is rounded once.
 
 use super::decoder::FIRST_VGPR;
 use super::number::{BF8, FP8, widen, widen_brain};
@@ -247,6 +247,12 @@ impl Product {
             }
         }
         values
+    }
+
+    /// Keeps a second copy, and its large arrays, out of the interpreter's loop.
+    #[inline(never)]
+    pub fn execute_portably(&self, wave: &mut Wave) {
+        self.execute(wave);
     }
 
     #[inline(always)]

@@ -22,7 +22,8 @@ fn fault(body: &str) -> FaultKind {
 fn every_access_is_checked_to_the_byte() {
     let flat = |aperture| {
         format!(
-            "s_mov_b64 s[6:7], src_{aperture}_base; v_mov_b64 v[2:3], s[6:7]; flat_load_dword v4, v[2:3]"
+            "s_mov_b64 s[6:7], src_{aperture}_base; v_mov_b64 v[2:3], s[6:7]; \
+             flat_load_dword v4, v[2:3]"
         )
     };
     for (access, last, space) in [
@@ -54,7 +55,8 @@ fn every_access_is_checked_to_the_byte() {
 
 #[test]
 fn inactive_lanes_touch_nothing() {
-    let body = "s_mov_b64 exec, 1; global_store_dword v1, v1, s[4:5] offset:252; ds_write_b32 v1, v1 offset:508";
+    let body = "s_mov_b64 exec, 1; global_store_dword v1, v1, s[4:5] offset:252; \
+                ds_write_b32 v1, v1 offset:508";
     attempt(&Device::new(1), body).unwrap();
 }
 
@@ -76,7 +78,8 @@ fn code_and_arguments_are_read_only() {
 
 #[test]
 fn nothing_survives_from_the_last_wave() {
-    let zeroing = "v_mov_b32 v2, 0; s_mov_b32 s9, 0; v_accvgpr_write_b32 a3, 0; ds_write_b32 v1, v2; scratch_store_dword off, v2, off";
+    let zeroing = "v_mov_b32 v2, 0; s_mov_b32 s9, 0; v_accvgpr_write_b32 a3, 0; \
+                   ds_write_b32 v1, v2; scratch_store_dword off, v2, off";
     for read in [
         "",
         "v_mov_b32 v2, s9",

@@ -156,7 +156,8 @@ fn single_results() {
     let given = "v_mov_b32 v3, 0xc2003c00; v_mov_b32 v4, 0x04030281; v_mov_b32 v5, 0";
     for (body, expected) in [
         (
-            "v_add_u32 v2, sext(v4), v4 dst_sel:BYTE_1 dst_unused:UNUSED_SEXT src0_sel:BYTE_0 src1_sel:BYTE_3",
+            "v_add_u32 v2, sext(v4), v4 dst_sel:BYTE_1 dst_unused:UNUSED_SEXT \
+             src0_sel:BYTE_0 src1_sel:BYTE_3",
             0xffff_8500,
         ),
         (
@@ -199,7 +200,8 @@ fn single_results() {
         ("v_trig_preop_f64 v[2:3], 1.0, 0", 0x6dc9_c882),
         ("ds_write_b32 v5, v4; ds_read_i8_d16_hi v2, v5", 0xff81_0000),
         (
-            "global_store_dword v5, v5, s[4:5]; v_mov_b32 v6, 9; global_atomic_inc v5, v6, s[4:5]; global_load_dword v2, v5, s[4:5]",
+            "global_store_dword v5, v5, s[4:5]; v_mov_b32 v6, 9; \
+             global_atomic_inc v5, v6, s[4:5]; global_load_dword v2, v5, s[4:5]",
             64 % 10,
         ),
         (

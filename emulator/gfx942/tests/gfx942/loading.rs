@@ -73,7 +73,8 @@ fn other_images_are_refused() {
     );
     let missing = compile(
         &format!(
-            "{SOURCE} extern __attribute__((visibility(\"default\"))) int missing; int *p = &missing;"
+            "{SOURCE} extern __attribute__((visibility(\"default\"))) int missing; \
+             int *p = &missing;"
         ),
         &[],
     );
@@ -93,7 +94,8 @@ fn other_images_are_refused() {
 fn damaged_code_objects_never_panic() {
     // With no branch in it, damage is unlikely to make it loop; these seeds do not.
     let image = assemble(
-        "v_lshlrev_b32 v1, 2, v0; ds_write_b32 v1, v0; scratch_store_dword off, v0, off; global_store_dword v1, v0, s[4:5]",
+        "v_lshlrev_b32 v1, 2, v0; ds_write_b32 v1, v0; scratch_store_dword off, v0, off; \
+         global_store_dword v1, v0, s[4:5]",
     );
     let mut rng = fastrand::Rng::with_seed(1);
     let mut outcomes = [0; 3];

@@ -1,4 +1,5 @@
-//! Holds the interpreter against LLVM, against the host, and against its own promises of strictness.
+//! Holds the interpreter against LLVM, against the host, and against its own promises of
+//! strictness.
 
 mod against_host;
 mod against_objdump;

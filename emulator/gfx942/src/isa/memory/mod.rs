@@ -1,7 +1,8 @@
 //! Loads, stores and atomics: the SMEM, DS, FLAT, GLOBAL and SCRATCH encodings.
 //!
-//! Every vector access takes two steps. `address` checks each active lane and turns its address into
-//! a host address, whichever memory it is in; `transfer` then moves the data and checks nothing more.
+//! Every vector access takes two steps. `address` checks each active lane and turns its address
+//! into a host address, whichever memory it is in; `transfer` then moves the data and checks
+//! nothing more.
 
 mod address;
 mod atomic;

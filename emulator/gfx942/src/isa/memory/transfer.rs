@@ -142,33 +142,42 @@ unsafe fn load(format: Format, registers: &mut [Lanes], places: Places<'_>) {
 #[inline(always)]
 unsafe fn load_dwords<const N: usize>(registers: &mut [Lanes], places: Places<'_>) {
     let registers = &mut registers[..N];
-    let runs = (0..LANES / RUN).map(|run| (run * RUN, places.address(run * RUN)));
-    let mut fetch = |lane: usize, address: u64, count: usize| {
+    let mut fetch = |lane: usize, address: u64| {
         // SAFETY: this is called only with addresses of the window's lanes.
         let values = unsafe { read_dwords::<N>(address) };
-        (0..N).for_each(|n| registers[n][lane..][..count].fill(values[n]));
+        (0..N).for_each(|n| registers[n][lane] = values[n]);
     };
+    // The regular cases load all before they store any, so that no load waits on a store.
     match places.stride {
         Some(4) if N == 1 => {
-            for (first, address) in runs {
+            let mut values = [[0; RUN]; LANES / RUN];
+            for (run, values) in values.iter_mut().enumerate() {
                 // SAFETY: these are exactly the bytes of the run's lanes.
-                let values = unsafe { (address as *const [u32; RUN]).read_unaligned() };
-                registers[0][first..][..RUN].copy_from_slice(&values);
+                *values =
+                    unsafe { (places.address(run * RUN) as *const [u32; RUN]).read_unaligned() };
             }
+            registers[0].copy_from_slice(values.as_flattened());
         }
         Some(0) => {
-            for (first, address) in runs {
-                fetch(first, address, RUN);
+            let mut values = [[0; N]; LANES / RUN];
+            for (run, values) in values.iter_mut().enumerate() {
+                // SAFETY: the window has all lanes.
+                *values = unsafe { read_dwords(places.address(run * RUN)) };
+            }
+            for (n, register) in registers.iter_mut().enumerate() {
+                for (run, values) in register.as_chunks_mut().0.iter_mut().zip(values) {
+                    *run = [values[n]; RUN];
+                }
             }
         }
         _ if places.window.lanes == u64::MAX => {
             for lane in 0..LANES {
-                fetch(lane, places.address(lane), 1);
+                fetch(lane, places.address(lane));
             }
         }
         _ => places
             .each()
-            .for_each(|(lane, address)| fetch(lane, address, 1)),
+            .for_each(|(lane, address)| fetch(lane, address)),
     }
 }
 

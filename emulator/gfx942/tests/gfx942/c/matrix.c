@@ -14,7 +14,8 @@
     enum { PER_LANE = side * depth / 64, RESULTS = side * side / 64 };                             \
     int lane = __builtin_amdgcn_workitem_id_x(), mine = lane % side, group = lane / side;          \
     union { Element elements[PER_LANE]; Factor whole; } a, b;                                      \
-    VECTOR(Result, RESULTS) d;                                                                     \
+    typedef VECTOR(Result, RESULTS) Results;                                                       \
+    Results d;                                                                                     \
     for (int n = 0; n < PER_LANE; n++) {                                                           \
       a.elements[n] = encode(A(mine, group * PER_LANE + n));                                       \
       b.elements[n] = encode(B(group * PER_LANE + n, mine));                                       \

@@ -39,7 +39,8 @@ FUNCTION(private_array, u64) {
 
 // An index into a vector stays in registers: the compiler uses s_set_gpr_idx_on.
 FUNCTION(register_array, u32) {
-  VECTOR(u32, 32) values;
+  typedef VECTOR(u32, 32) Values;
+  Values values;
   for (int i = 0; i < 32; i++) values[i] = a * i ^ b;
   values[c & 31] = 7;
   return mix(values[b & 31], values[a & 31]);
@@ -63,11 +64,14 @@ NOINLINE u64 product(u64 a, u64 b) { return a * b; }
 static u64 (*const OPERATIONS[])(u64, u64) = {sum, product, mix};
 CASE(indirect_call, u64, OPERATIONS[c % 3](a, b))
 
+// Before version 20, LLVM cannot do this with a length that differs between lanes.
+#if __clang_major__ >= 20
 FUNCTION(dynamic_stack, u32) {
   u32 count = a % 20 + 1, values[count];
   for (u32 i = 0; i < count; i++) values[i] = b * i;
   return sum(values[c % count], values[count - 1]);
 }
+#endif
 
 // One pointer, and lanes that are in three different memories.
 NOINLINE void bump(u64 *place, u64 by) { *place += by; }
