@@ -58,11 +58,17 @@ struct Integers {
 #ifdef __CUDA_ARCH__
     *out++ = __popcll(a), *out++ = __clz(x), *out++ = __ffsll(a), *out++ = __byte_perm(x, y, 0x4170);
     *out++ = __funnelshift_rc(x, y, y & 63), *out++ = __usad(x, y, 3), *out++ = __umul24(x, y);
+    uint32_t mask, extended;
+    asm("bmsk.clamp.b32 %0, %1, %2;" : "=r"(mask) : "r"(x & 63), "r"(y & 63));
+    asm("szext.wrap.s32 %0, %1, %2;" : "=r"(extended) : "r"(x), "r"(y));
+    *out++ = mask, *out++ = extended;
 #else
     *out++ = __builtin_popcountll(a), *out++ = x ? __builtin_clz(x) : 32, *out++ = __builtin_ffsll(a);
     *out++ = (x & 0xff) | (y >> 24 << 8) | (x & 0xff00) << 8 | y << 24;
     *out++ = uint32_t((uint64_t(y) << 32 | x) >> std::min(y & 63, 32u));
     *out++ = (x > y ? x - y : y - x) + 3, *out++ = (x & 0xffffff) * (y & 0xffffff);
+    *out++ = uint32_t(((1ull << (y & 63)) - 1) << (x & 63));
+    *out++ = y % 32 ? uint32_t(int(x << (32 - y % 32)) >> (32 - y % 32)) : 0;
 #endif
   }
 };

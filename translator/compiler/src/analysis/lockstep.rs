@@ -7,6 +7,8 @@
 use super::{facts::Spread, uniformity::Uniformity, waiting::waiting_loops};
 use crate::ir::{Block, BlockId, Function, Graph, Meaning, Pos, Source, Space, Terminator};
 
+const WAITING_LOOP: &str = "a loop may wait for another thread of the wave";
+
 /// Why lockstep might be wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Obstacle {
@@ -72,14 +74,15 @@ pub fn prove_lockstep(
         obstacle,
     } in &meetings
     {
-        if uniformity.control[block] > needs {
-            return Err(obstacle);
-        }
-        if orders_memory && unfinished[block] > needs {
-            return Err(Obstacle {
-                what: "threads that have left may still have to store",
-                ..obstacle
-            });
+        let apart = uniformity.control[block] > needs;
+        if apart || orders_memory && unfinished[block] > needs {
+            let early = !apart && obstacle.what != WAITING_LOOP;
+            let what = if early {
+                "threads that have left may still have to store"
+            } else {
+                obstacle.what
+            };
+            return Err(Obstacle { what, ..obstacle });
         }
     }
     let meets =
@@ -101,7 +104,7 @@ fn meetings(
     for cycle in waiting_loops(kernel, graph, observers) {
         let obstacle = Obstacle {
             pos: kernel.blocks[cycle.header].pos,
-            what: "a loop may wait for another thread of the wave",
+            what: WAITING_LOOP,
         };
         all.extend(cycle.body.iter().map(|&block| Meeting {
             block,

@@ -45,7 +45,9 @@ enum Kind {
     CompareAndSwap,
 }
 
-const KINDS: &[(&str, (Kind, &[&[Type]]))] = &[
+type TypeGroups = &'static [&'static [Type]];
+
+const KINDS: &[(&str, (Kind, TypeGroups))] = &[
     ("add", (Kind::Add, &[WIDE_INTEGERS, FLOATS, HALVES])),
     ("inc", (Kind::Increment, &[&[Type::U32]])),
     ("dec", (Kind::Decrement, &[&[Type::U32]])),

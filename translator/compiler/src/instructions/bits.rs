@@ -26,6 +26,8 @@ pub const OPCODES: Opcodes = &[
     }),
     ("bfind", find),
     ("bfe", extract),
+    ("bmsk", field),
+    ("szext", field),
     ("bfi", |d| {
         d.ty(&[WORDS])
             .and_then(|ty| d.simple(Bits::Insert, ty, &[ty, ty, U32, U32]))
@@ -55,6 +57,8 @@ enum Bits {
     Find { signed: bool, from_top: bool },
     Extract { signed: bool },
     Insert,
+    Mask { clamp: bool },
+    Extend { signed: bool, clamp: bool },
     Permute,
 }
 
@@ -126,6 +130,33 @@ fn extract(d: &mut Decoder) -> Result<()> {
         ty,
         &[ty, U32, U32],
     )
+}
+
+fn field(d: &mut Decoder) -> Result<()> {
+    let clamp = d.require(&[("clamp", true), ("wrap", false)])?;
+    let ty = d.ty(&[&[B32, U32, S32]])?;
+    let extend = Bits::Extend {
+        signed: is_signed(ty),
+        clamp,
+    };
+    d.simple(
+        if d.opcode() == "bmsk" {
+            Bits::Mask { clamp }
+        } else {
+            extend
+        },
+        ty,
+        &[ty, U32],
+    )
+}
+
+/// A bit's position or a field's length in a word, limited to 32 or taken modulo 32.
+fn within_word(b: &Builder, count: Value, clamp: bool) -> Value {
+    if clamp {
+        b.intrinsic("umin", &[count, count.like(32)])
+    } else {
+        b.and(count, count.like(31))
+    }
 }
 
 /// A shift by an `i32` of any size. LLVM's are undefined from the width on, and PTX's clamp.
@@ -257,6 +288,13 @@ impl Operation for Bits {
                 let place = |value| clamped_shift(b, "shl", value, low_byte(b, x[2]));
                 let field = place(low_mask(b, a.ty, low_byte(b, x[3])));
                 b.or(b.and(x[1], b.not(field)), b.and(place(a), field))
+            }
+            Self::Mask { clamp } => {
+                let [start, length] = [a, x[1]].map(|count| within_word(b, count, clamp));
+                clamped_shift(b, "shl", low_mask(b, a.ty, length), start)
+            }
+            Self::Extend { signed, clamp } => {
+                extract_field(b, &[a, a.like(0), within_word(b, x[1], clamp)], signed)
             }
             Self::Permute => permute(b, x),
         }]

@@ -149,29 +149,31 @@ impl Graph {
         let (order, rank) = reverse_postorder(&backward, end);
 
         // Cooper, Harvey and Kennedy's algorithm, on the reversed graph.
+        let common = |joins: &[Option<BlockId>], blocks: &[BlockId]| {
+            let known = blocks
+                .iter()
+                .copied()
+                .filter(|next| joins[next.0].is_some());
+            known.reduce(|mut a, mut b| {
+                while a != b {
+                    let later = if rank[a] > rank[b] { &mut a } else { &mut b };
+                    *later = joins[later.0].unwrap_or(end);
+                }
+                a
+            })
+        };
         let mut joins = vec![None; backward.len()];
         joins[end] = Some(end);
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for &block in &order[1..] {
-                let known = forward[block]
-                    .iter()
-                    .copied()
-                    .filter(|&next| joins[next].is_some());
-                let join = known.reduce(|mut a, mut b| {
-                    while a != b {
-                        let later = if rank[a] > rank[b] { &mut a } else { &mut b };
-                        *later = joins[*later].unwrap_or(end);
-                    }
-                    a
-                });
+                let join = common(&joins, &forward[block]);
                 changed |= std::mem::replace(&mut joins[block], join) != join;
             }
         }
-        joins[..end.0]
-            .iter()
-            .map(|join| join.filter(|&join| join != end))
-            .collect()
+        // By the real edges only: no lane takes the one from an endless loop's header to the end.
+        let join = |next: &Vec<BlockId>| common(&joins, next).filter(|&join| join != end);
+        self.successors.iter().map(join).collect()
     }
 
     /// The blocks where paths end. An endless loop counts as ending at its header, which can only

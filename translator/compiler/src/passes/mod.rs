@@ -2,6 +2,7 @@
 
 mod inline;
 mod lowering;
+mod promote;
 mod provenance;
 mod schedule;
 mod verify;
@@ -21,6 +22,7 @@ pub struct Context<'a> {
 type Pass = fn(&mut Program, &Context) -> Result<()>;
 
 const PASSES: &[(&str, Pass)] = &[
+    ("promote", promote::run),
     ("inline", inline::run),
     ("provenance", provenance::run),
     ("lowering", lowering::run),
