@@ -10,7 +10,7 @@
 use rkyv::api::high::{HighDeserializer, HighSerializer, HighValidator};
 use rkyv::bytecheck::CheckBytes;
 use rkyv::rancor;
-use rkyv::ser::allocator::ArenaHandle;
+use rkyv::ser::allocator::{Arena, ArenaHandle};
 use rkyv::{Archive, Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -102,7 +102,9 @@ pub fn encode<M: Payload>(number: Number, message: &M, out: &mut Vec<u8>) {
     out.extend_from_slice(&[0; 2]);
     out.extend_from_slice(&number.0.to_le_bytes());
     // Pointers in an archive are relative and unaligned, so it can start anywhere in a buffer.
-    *out = rkyv::api::high::to_bytes_in(message, std::mem::take(out))
+    // rkyv's default arena is thread-local, and so is gone in a program's exit handlers.
+    let mut arena = Arena::new();
+    *out = rkyv::api::high::to_bytes_in_with_alloc(message, std::mem::take(out), arena.acquire())
         .expect("writing to a vector cannot fail");
     let length = (out.len() - start - HEADER_BYTES) as u32;
     out[start..start + 4].copy_from_slice(&length.to_le_bytes());

@@ -5,7 +5,7 @@
 //! each client process pipelines [commands](command) to its worker through a [`link::Link`].
 //!
 //! A released message never changes. To say more, add a message under a new opcode and raise
-//! [`quic::NEWEST_VERSION`]; `tests/golden.rs` holds the bytes of each.
+//! [`quic::NEWEST_VERSION`]; `tests/golden.txt` holds the bytes of each.
 
 pub mod command;
 pub mod control;

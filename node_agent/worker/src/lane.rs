@@ -106,8 +106,7 @@ impl<B: Backend> Lane<B> {
         if was_clear {
             let lane = self.clone();
             self.common.client.runtime().spawn_blocking(move || {
-                let outcome = catch_unwind(AssertUnwindSafe(|| lane.work_through_queue()));
-                if let Err(failure) = outcome.unwrap_or_else(|_| Err(panicked())) {
+                if let Err(failure) = catching_panics(|| lane.work_through_queue()) {
                     lane.common.client.fail(failure);
                 }
             });
@@ -155,8 +154,8 @@ impl<B: Backend> Drop for Lane<B> {
     }
 }
 
-/// The failure of a thread that panicked. The panic itself is on the worker's standard error.
-pub(crate) fn panicked() -> Failure {
-    FailureKind::INTERNAL
-        .because("the worker hit a bug in Telewarp; the node's log has the details")
+/// Makes a panic in `work` a failure. The panic itself is on the worker's standard error.
+pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    let bug = "the worker hit a bug in Telewarp; the node's log has the details";
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(FailureKind::INTERNAL.because(bug)))
 }

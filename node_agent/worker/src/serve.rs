@@ -1,9 +1,9 @@
 //! The life of a worker process: take an order from the agent, admit one client, serve it, end.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::UdpSocket;
 use std::os::fd::AsFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use tokio::time::timeout;
 
 use crate::client::{Client, Outgoing};
 use crate::dispatch::{Dispatcher, MAX_STREAMS};
+use crate::lane::catching_panics;
 use crate::local::{Devices, Listening, Order, Serve};
 use crate::{Agent, Backend};
 
@@ -40,11 +41,12 @@ pub fn main<B: Backend>() -> ! {
         .max_blocking_threads(2 * MAX_STREAMS)
         .build();
     let outcome = match &runtime {
-        Ok(runtime) => runtime.block_on(obey::<B>()),
+        Ok(runtime) => catching_panics(|| runtime.block_on(obey::<B>())),
         Err(error) => Err(FailureKind::INTERNAL.because(error)),
     };
     if let Err(failure) = &outcome {
-        eprintln!("{failure}");
+        // The agent may be gone, and the pipe with it.
+        let _ = writeln!(io::stderr(), "{failure}");
     }
     // The kernel's driver frees the devices. A runtime's exit handlers would first wait for
     // kernels, which may never end.
@@ -130,8 +132,7 @@ async fn serve<B: Backend>(
     let dispatcher = Dispatcher::new(backend, order.devices, client.clone(), agent);
     let reporter = client.clone();
     tokio::task::spawn_blocking(move || {
-        let run = AssertUnwindSafe(|| dispatcher.run(admitted.hello, admitted.commands));
-        let Err(failure) = catch_unwind(run).unwrap_or_else(|_| Err(crate::lane::panicked()));
+        let Err(failure) = catching_panics(|| dispatcher.run(admitted.hello, admitted.commands));
         reporter.fail(failure);
     });
 

@@ -11,7 +11,7 @@ use super::addresses::Reservation;
 use super::pump::Streams;
 use super::{Link, Shared};
 use crate::command::Hello;
-use crate::control::{Attach, NodeAccess, Request, SessionAccess, WorkerContact};
+use crate::control::{Attach, NodeAccess, Request, SessionAccess, SessionId, WorkerContact};
 use crate::frame::lost;
 use crate::quic::Dialer;
 use crate::session::{Pool, Session};
@@ -45,7 +45,10 @@ impl Client {
                 .because("no GPU is reserved; start the program with `telewarp run -- PROGRAM`")
         })?;
         let (runtime, dialer) = (start_network_thread()?, Dialer::default());
-        let session = runtime.block_on(pool.open_session(&dialer, Request::default()))?;
+        let session = run_on(&runtime, {
+            let dialer = dialer.clone();
+            async move { pool.open_session(&dialer, Request::default()).await }
+        })?;
         Ok(Self {
             runtime,
             dialer,
@@ -73,7 +76,8 @@ impl Client {
     pub fn attach(&self, node: usize) -> Result<Link, Failure> {
         let node = &self.access.nodes[node];
         let at_node = |failure: Failure| failure.context(format_args!("node at {}", node.address));
-        let (shared, contact) = self.runtime.block_on(self.connect(node)).map_err(at_node)?;
+        let connect = connect(self.dialer.clone(), self.access.session, node.clone());
+        let (shared, contact) = run_on(&self.runtime, connect).map_err(at_node)?;
         let memory = contact.devices.iter().map(|device| device.memory_bytes);
         let memory = memory.fold(0, u64::saturating_add);
         let mut link = Link {
@@ -103,42 +107,57 @@ impl Client {
     /// Closes every connection, for a process that is about to exit: its workers then end at
     /// once, and not when they notice the silence.
     pub fn leave(&self) {
-        self.runtime.block_on(self.dialer.close(GOODBYE_TIME));
+        let dialer = self.dialer.clone();
+        let close = async move { dialer.close(GOODBYE_TIME).await };
+        drop(pollster::block_on(self.runtime.spawn(close)));
     }
+}
 
-    async fn connect(&self, node: &NodeAccess) -> Result<(Arc<Shared>, WorkerContact), Failure> {
-        let agent = self.dialer.connect(&node.address, node.fingerprint).await?;
-        let attach = Attach {
-            session: self.access.session,
-            secret: node.secret,
-        };
-        let mut epitaph = rpc::begin(&agent, &attach).await?;
-        let contact: WorkerContact = epitaph.expect().await?.decode_reply()?;
-        let mut address = agent.remote_address();
-        address.set_port(contact.port);
-        let worker = self.dialer.connect_to(address, contact.fingerprint).await?;
-        let (commands, answers) = worker.open_bi().await.map_err(lost)?;
-        let shared = Arc::new(Shared {
-            outbox: Mutex::default(),
-            filled: Notify::new(),
-            drained: Condvar::new(),
-            downloads: Mutex::default(),
-            failure: OnceLock::new(),
-            failed: Notify::new(),
-            worker,
-            agent,
-            runtime: self.runtime.clone(),
-            counters: Counters::of_this_process(),
-        });
-        // Two handshakes and the call between them.
-        shared.counters.add(Counter::RoundTrips, 3);
-        shared.start(Streams {
-            commands,
-            answers,
-            epitaph,
-        });
-        Ok((shared, contact))
-    }
+/// Has a node start a worker, and connects to that.
+async fn connect(
+    dialer: Dialer,
+    session: SessionId,
+    node: NodeAccess,
+) -> Result<(Arc<Shared>, WorkerContact), Failure> {
+    let agent = dialer.connect(&node.address, node.fingerprint).await?;
+    let attach = Attach {
+        session,
+        secret: node.secret,
+    };
+    let mut epitaph = rpc::begin(&agent, &attach).await?;
+    let contact: WorkerContact = epitaph.expect().await?.decode_reply()?;
+    let mut address = agent.remote_address();
+    address.set_port(contact.port);
+    let worker = dialer.connect_to(address, contact.fingerprint).await?;
+    let (commands, answers) = worker.open_bi().await.map_err(lost)?;
+    let shared = Arc::new(Shared {
+        outbox: Mutex::default(),
+        filled: Notify::new(),
+        drained: Condvar::new(),
+        downloads: Mutex::default(),
+        failure: OnceLock::new(),
+        failed: Notify::new(),
+        worker,
+        agent,
+        runtime: runtime::Handle::current(),
+        counters: Counters::of_this_process(),
+    });
+    // Two handshakes and the call between them.
+    shared.counters.add(Counter::RoundTrips, 3);
+    shared.start(Streams {
+        commands,
+        answers,
+        epitaph,
+    });
+    Ok((shared, contact))
+}
+
+/// Runs a task on the network thread, and waits for it.
+fn run_on<T: Send + 'static>(
+    runtime: &runtime::Handle,
+    task: impl Future<Output = Result<T, Failure>> + Send + 'static,
+) -> Result<T, Failure> {
+    pollster::block_on(runtime.spawn(task)).map_err(|error| FailureKind::INTERNAL.because(error))?
 }
 
 /// Starts a thread that runs a runtime for the rest of the process's life.

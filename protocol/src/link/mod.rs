@@ -3,6 +3,9 @@
 //! Any thread may use a [`Link`]; commands take their numbers, and reach the worker, in the order
 //! in which the calls were made. One background thread per process does the networking.
 //!
+//! Programs call CUDA from exit handlers, after their thread-local storage is gone. So the calling
+//! thread never enters tokio, which needs that: it waits through `pollster`.
+//!
 //! When the worker fails or dies, or the connection is lost, the link fails for good: every
 //! waiting and later call gets the same [`Failure`]. A link does not survive `fork`: the child
 //! must neither use nor drop it.

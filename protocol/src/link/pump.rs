@@ -53,12 +53,11 @@ impl Shared {
     }
 
     /// Fails the link with `failure`, unless a better explanation arrives in a moment.
-    pub(super) async fn fail_unless_explained(&self, failure: Failure) -> Failure {
+    pub(super) async fn fail_unless_explained(self: Arc<Self>, failure: Failure) {
         let explanation = tokio::time::timeout(EXPLANATION_TIME, self.until_failed());
         if explanation.await.is_err() {
             self.fail(failure.context("the GPU's node"));
         }
-        self.until_failed().await
     }
 
     /// Sends whatever has gathered since the last write, so batching needs no timer.

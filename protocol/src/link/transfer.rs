@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pollster::block_on;
 use quinn::RecvStream;
 use tokio::sync::oneshot;
 
@@ -92,7 +93,7 @@ impl Link {
         let arrival = shared.begin_download(stream, address, bytes)?;
         shared.counters.add(Counter::RoundTrips, 1);
         let sink = |offset, piece: &[u8]| into[offset..][..piece.len()].copy_from_slice(piece);
-        (shared.runtime).block_on(shared.receive(arrival, bytes, sink))
+        block_on(shared.receive(arrival, bytes, sink))
     }
 
     /// Starts a download in stream order and does not wait for it.
@@ -134,11 +135,11 @@ impl Shared {
     /// Sends data for the command that `announce` names. That is called once a QUIC stream is
     /// open, so that later uploads cannot take every stream while this one is first in line.
     fn send_bulk(
-        &self,
+        self: &Arc<Self>,
         data: &[u8],
         announce: impl FnOnce() -> Result<Number, Failure>,
     ) -> Result<(), Failure> {
-        self.runtime.block_on(self.unless_failed(async {
+        block_on(self.unless_failed(async {
             let mut stream = self.worker.open_uni().await.map_err(lost)?;
             // Commands go first: one of them may be what lets the worker take this data.
             stream.set_priority(-1).map_err(lost)?;
@@ -170,7 +171,7 @@ impl Shared {
     }
 
     async fn receive(
-        &self,
+        self: &Arc<Self>,
         arrival: oneshot::Receiver<RecvStream>,
         bytes: usize,
         mut sink: impl FnMut(usize, &[u8]),
@@ -212,17 +213,20 @@ impl Shared {
 
     /// Runs a transfer. If it breaks, so does the link, whose failure says why.
     async fn unless_failed(
-        &self,
+        self: &Arc<Self>,
         transfer: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
         tokio::select! {
-            biased;
-            result = transfer => match result {
-                Ok(()) => Ok(()),
-                Err(failure) => Err(self.fail_unless_explained(failure).await),
-            },
-            failure = self.until_failed() => Err(failure),
+                   biased;
+                   result = transfer => match result {
+                       Ok(()) => Ok(()),
+                       Err(failure) => {
+         self.runtime.spawn(self.clone().fail_unless_explained(failure));
+         Err(self.until_failed().await)
         }
+                   },
+                   failure = self.until_failed() => Err(failure),
+               }
     }
 }
 
