@@ -1,1 +1,10 @@
-//! End-to-end tests and benchmarks.
+//! What the end-to-end tests and the benchmarks share: where things are, how to build a CUDA
+//! program, and how to watch a process.
+//!
+//! They test the installation in `target/dist`, which `make test` and `make bench` build first.
+
+pub mod paths;
+mod process;
+pub mod program;
+
+pub use process::{Finished, Running, descendants, eventually, is_alive, telewarp};

@@ -1,9 +1,10 @@
 //! `telewarp translate`, run as a user runs it. What it writes is inspected, not executed.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+
 use std::process::Command;
 
+use telewarp_tests::paths::source;
 use tempfile::TempDir;
 
 const GOOD: &str = "\
@@ -22,10 +23,6 @@ const GOOD: &str = "\
 /// To follow `GOOD`, which puts it on line 11.
 const UNKNOWN: &str = ".visible .entry odd() { frobnicate.b32; ret; }\n";
 
-fn workspace(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
-
 /// A folder with a file `input`, in which commands run.
 struct Desk(TempDir);
 
@@ -38,7 +35,7 @@ impl Desk {
 
     /// Standard output, or on failure standard error.
     fn run(&self, program: &str, arguments: &str) -> Result<String, String> {
-        let mut command = Command::new(workspace(program));
+        let mut command = Command::new(source(program));
         let output = command
             .args(arguments.split_whitespace())
             .current_dir(&self.0)

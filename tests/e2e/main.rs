@@ -1,0 +1,19 @@
+//! Telewarp as its users meet it: the installed command, real programs, and the emulator.
+
+mod bad_input;
+mod cleanup;
+mod costs;
+mod programs;
+mod real_hip;
+mod run;
+mod translate;
+
+use std::ffi::OsStr;
+use std::process::Command;
+
+/// `telewarp run OPTIONS -- PROGRAM`, on a private pool.
+fn run(options: &[&str], program: impl AsRef<OsStr>) -> Command {
+    let mut command = telewarp_tests::telewarp();
+    command.arg("run").args(options).arg("--").arg(program);
+    command
+}
