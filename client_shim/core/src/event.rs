@@ -118,7 +118,7 @@ impl Event {
 
     fn ask<C: Call>(&self, question: impl FnOnce(EventId) -> C) -> Result {
         match self.remote() {
-            Some(event) => self.context.worker.call(&question(event)).map(drop),
+            Some(event) => self.context.query(&question(event)).map(drop),
             None => self.context.worker.check(),
         }
     }
@@ -128,7 +128,7 @@ impl Event {
         let comparable = self.timed && other.timed && self.context.id == other.context.id;
         let both = self.remote().zip(other.remote()).filter(|_| comparable);
         let (start, end) = both.ok_or(Error::InvalidHandle)?;
-        let elapsed = self.context.worker.call(&MeasureEvents { start, end })?;
+        let elapsed = self.context.query(&MeasureEvents { start, end })?;
         Ok(elapsed.milliseconds)
     }
 }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use telewarp_protocol::command::{CreateContext, DestroyContext, SynchronizeContext};
+use telewarp_protocol::frame::Call;
 use telewarp_protocol::handle::ContextId;
 
 pub use self::current::{
@@ -108,6 +109,11 @@ impl Context {
     pub fn synchronize(&self) -> Result {
         self.worker.call(&SynchronizeContext { context: self.id })?;
         Ok(())
+    }
+
+    /// Asks a question whose answer may be [`Error::NotReady`].
+    pub(crate) fn query<C: Call>(&self, question: &C) -> Result<C::Reply> {
+        self.worker.promises.query(self, question)
     }
 
     /// Whether it has not been destroyed or reset.

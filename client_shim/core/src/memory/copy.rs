@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, mpsc};
 
+use parking_lot::Mutex;
 use telewarp_protocol::command::{CopyMemory, Fence, Fill, Hold, MAX_INLINE_BYTES, Release};
 
 use super::shape::{Extent, Pitch, Run};
 use super::{Allocation, slabs};
 use crate::context::Context;
 use crate::host::Pointer;
-use crate::stream::Stream;
 use crate::stream::host_work::{self, Outstanding, TRANSFERS};
+use crate::stream::{Belief, Stream};
 use crate::{Error, Result};
 
 /// How much of a copy between nodes is in this process at a time.
@@ -20,6 +21,13 @@ const RELAY_BYTES: u64 = 16 << 20;
 pub enum Timing {
     Synchronous,
     Asynchronous,
+}
+
+impl Timing {
+    /// What the program may conclude from the call's return, if anything.
+    fn implies(self, belief: Belief) -> Option<Belief> {
+        (self == Self::Synchronous).then_some(belief)
+    }
 }
 
 /// One side of a copy.
@@ -104,30 +112,33 @@ impl Transfer {
             return Ok(());
         }
         let later = |host: &Place| timing == Timing::Asynchronous && matches!(host, Place::Pinned);
+        let [ordered, finished] = [Belief::Ordered, Belief::Finished].map(|b| timing.implies(b));
         match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
             (Place::Device(to), Place::Device(from)) if !Arc::ptr_eq(&to.worker, &from.worker) => {
                 stream.synchronize()?;
                 self.relay(&Stream::legacy(to), &Stream::legacy(from))
             }
-            (Place::Device(to), Place::Device(from)) => on_node(to.clone(), stream, timing, |on| {
-                // A synchronous copy between contexts follows the work of both.
-                if timing == Timing::Synchronous && to.id != from.id {
-                    on.context.worker.send(&Fence)?;
-                }
-                self.within_node(on)
-            }),
-            (Place::Device(to), host) => on_node(to, stream, timing, |on| match host_work::any() {
-                true if later(&host) => self.upload_later(on),
-                busy => self.upload(
-                    on,
-                    busy && (timing == Timing::Synchronous || self.is_bulk()),
-                ),
-            }),
-            (host, Place::Device(from)) => on_node(from, stream, Timing::Asynchronous, |on| {
-                match later(&host) {
-                    true => self.download_later(on),
-                    false => self.download(on),
-                }
+            (Place::Device(to), Place::Device(from)) => {
+                on_node(to.clone(), stream, ordered, |on| {
+                    // A synchronous copy between contexts follows the work of both.
+                    if timing == Timing::Synchronous && to.id != from.id {
+                        on.context.worker.send(&Fence)?;
+                    }
+                    self.within_node(on)
+                })
+            }
+            (Place::Device(to), host) => {
+                on_node(to, stream, finished, |on| match host_work::any() {
+                    true if later(&host) => self.upload_later(on),
+                    busy => self.upload(
+                        on,
+                        busy && (timing == Timing::Synchronous || self.is_bulk()),
+                    ),
+                })
+            }
+            (host, Place::Device(from)) => on_node(from, stream, None, |on| match later(&host) {
+                true => self.download_later(on),
+                false => self.download(on),
             }),
             _ => self.within_host(stream),
         }
@@ -196,6 +207,10 @@ impl Transfer {
                 }
             }
         })?;
+        // One thread sends all such data, in the order of the holds. An upload that got between
+        // this one's hold and its pieces would wait for that thread, and the thread for it.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _placing = ONE_AT_A_TIME.lock();
         let hold = link.request(&Hold { stream }, on_turn)?;
         link.send(&Release { hold })?;
         for (to, from, bytes) in self.pieces() {
@@ -268,7 +283,7 @@ fn catch_up(stream: &Stream) -> Result {
 fn on_node(
     owner: Arc<Context>,
     stream: &Stream,
-    timing: Timing,
+    belief: Option<Belief>,
     work: impl FnOnce(&Stream) -> Result,
 ) -> Result {
     if !Arc::ptr_eq(&owner.worker, &stream.context.worker) {
@@ -278,10 +293,7 @@ fn on_node(
         return there.synchronize();
     }
     work(stream)?;
-    match timing {
-        Timing::Synchronous => stream.promise(),
-        Timing::Asynchronous => Ok(()),
-    }
+    belief.map_or(Ok(()), |belief| stream.promise(belief))
 }
 
 /// Sets rows of elements to one value.
@@ -338,7 +350,7 @@ impl Filling {
         let Place::Device(owner) = side.place(extent)? else {
             return self.in_host(stream, row_bytes as usize, timing);
         };
-        on_node(owner, stream, timing, |on| {
+        on_node(owner, stream, timing.implies(Belief::Ordered), |on| {
             on.enqueue(|stream| Fill {
                 stream,
                 address: self.start.address(),

@@ -22,7 +22,7 @@ pub(crate) use self::slabs::Slabs;
 use crate::context::{self, Context};
 use crate::handle::unique;
 use crate::host::{Pages, Pointer};
-use crate::stream::host_work;
+use crate::stream::{Belief, Stream, host_work};
 use crate::{Address, Error, Result, driver, log};
 
 /// The flag of both `cuMemHostAlloc` and `cuMemHostRegister` that asks for kernels' access.
@@ -133,10 +133,12 @@ pub fn free_later(start: Address, kind: Kind) -> Result {
     fenced
 }
 
-/// Frees device memory. Programs count on this to wait for the device, which they can only tell by
-/// work that ends in the host; so it waits only for that.
+/// Frees device memory. Programs count on this to wait for the device: it waits for work that ends
+/// in the host, and promises the rest.
 pub fn free(start: Address) -> Result {
+    let allocation = Allocation::at(start)?.ok_or(Error::InvalidValue)?;
     free_later(start, Kind::Device)?;
+    Stream::legacy(allocation.context.clone()).promise(Belief::Finished)?;
     host_work::settle()
 }
 

@@ -24,7 +24,7 @@ use crate::context::{self, Context};
 use crate::device::limits::ALIGNMENT;
 use crate::handle::{Object, object};
 use crate::memory::{self, Kind};
-use crate::stream::Stream;
+use crate::stream::{Belief, Stream};
 use crate::{Address, Error, Handle, Result, log};
 
 /// A library's code and variables in one context.
@@ -149,7 +149,7 @@ impl Module {
                 worker.link().upload(stream, start.offset(offset), piece)?;
             }
         }
-        own.promise()?;
+        own.promise(Belief::Ordered)?;
         own.close()?;
         remote.variables = Some((allocation, start));
         Ok(start)

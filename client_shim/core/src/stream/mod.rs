@@ -11,6 +11,7 @@ use telewarp_protocol::command::{CreateStream, DestroyStream, QueryStream, Synch
 use telewarp_protocol::frame::Payload;
 use telewarp_protocol::handle::StreamId;
 
+pub use self::promises::Belief;
 pub(crate) use self::promises::Promises;
 
 use crate::context::{self, Context};
@@ -149,8 +150,8 @@ impl Stream {
     }
 
     /// Makes the work so far look finished to every later command, without waiting for it.
-    pub fn promise(&self) -> Result {
-        self.context.worker.promises.make(self)
+    pub fn promise(&self, belief: Belief) -> Result {
+        self.context.worker.promises.make(self, belief)
     }
 
     /// Waits for the work so far.
@@ -163,7 +164,7 @@ impl Stream {
     /// Fails with [`Error::NotReady`] while there is work left.
     pub fn query(&self) -> Result {
         let stream = self.id();
-        self.context.worker.call(&QueryStream { stream })?;
+        self.context.query(&QueryStream { stream })?;
         Ok(())
     }
 }

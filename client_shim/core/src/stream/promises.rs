@@ -3,26 +3,41 @@
 //! After `cuMemcpyHtoD` a program may use the data in any stream, even one that does not take
 //! turns with the legacy stream. Waiting would cost a round trip. Instead an event is recorded
 //! after the copy, and each other stream waits for that event when it is next given work.
+//!
+//! A program can also tell by asking whether earlier work is done. Where CUDA would have waited,
+//! the wait is made up for before a query is answered with "not ready".
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
 
 use parking_lot::Mutex;
-use telewarp_protocol::command::{DestroyEvent, RecordEvent, WaitEvent};
+use telewarp_protocol::command::{DestroyEvent, RecordEvent, SynchronizeEvent, WaitEvent};
+use telewarp_protocol::frame::Call;
 use telewarp_protocol::handle::{ContextId, EventId, StreamId};
 
 use super::Stream;
-use crate::Result;
+use crate::context::Context;
 use crate::handle::unique;
+use crate::{Error, Result};
 
 /// Past this many, the oldest promise is folded into the newest.
 const MOST: usize = 16;
+
+/// What a program may conclude when a synchronous call has returned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Belief {
+    /// Later work sees its effects. CUDA does not wait either: memsets, copies within a device.
+    Ordered,
+    /// It is done, and so is all that it follows. CUDA waits: uploads, `cuMemFree`.
+    Finished,
+}
 
 /// The work on one worker that the program believes to be finished.
 #[derive(Default)]
 pub(crate) struct Promises {
     /// The number of the newest; written under the lock.
     newest: AtomicU64,
-    /// The latest of each stream, oldest first.
+    /// The latest of each stream and belief, oldest first.
     open: Mutex<Vec<Promise>>,
 }
 
@@ -31,17 +46,28 @@ struct Promise {
     context: ContextId,
     stream: StreamId,
     event: EventId,
+    belief: Belief,
+}
+
+impl Promise {
+    fn is_owed(&self, context: &Context) -> bool {
+        self.belief == Belief::Finished && self.context == context.id
+    }
 }
 
 impl Promises {
     /// Promises all of a stream's work so far.
-    pub fn make(&self, source: &Stream) -> Result {
+    pub fn make(&self, source: &Stream, mut belief: Belief) -> Result {
         let (stream, worker) = (source.id(), &source.context.worker);
         let mut open = self.open.lock();
-        let own = open.iter().position(|promise| promise.stream == stream);
+        let own = (open.iter()).position(|old| old.stream == stream && old.belief == belief);
         let event = own.map_or_else(|| EventId(unique()), |own| open.remove(own).event);
         if open.len() >= MOST {
-            let event = open.remove(0).event;
+            let oldest = open.remove(0);
+            if oldest.belief == Belief::Finished {
+                belief = Belief::Finished;
+            }
+            let event = oldest.event;
             worker.send(&WaitEvent { stream, event })?;
             worker.send(&DestroyEvent { event })?;
         }
@@ -55,6 +81,7 @@ impl Promises {
             context: source.context.id,
             stream,
             event,
+            belief,
         });
         Ok(())
     }
@@ -77,6 +104,36 @@ impl Promises {
         }
         kept.store(self.newest.load(Ordering::Relaxed), Ordering::Release);
         Ok(())
+    }
+
+    /// Asks whether some work is done, and never denies it of work that was promised finished.
+    pub fn query<C: Call>(&self, context: &Context, question: &C) -> Result<C::Reply> {
+        // Noted first: the question may be answered just before another thread settles them.
+        let owed = self.open.lock().iter().any(|open| open.is_owed(context));
+        match context.worker.call(question) {
+            Err(Error::NotReady) if owed => self.settle(context)?,
+            answer => return answer,
+        }
+        context.worker.call(question)
+    }
+
+    /// Waits for the work that a context promised finished, and drops those promises.
+    fn settle(&self, context: &Context) -> Result {
+        let (done, answers) = mpsc::channel();
+        let open = self.open.lock();
+        let newest = self.newest.load(Ordering::Relaxed);
+        for promise in open.iter().filter(|open| open.is_owed(context)) {
+            let (event, done) = (promise.event, done.clone());
+            let report = move |answer| drop(done.send(answer));
+            (context.worker.link()).request(&SynchronizeEvent { event }, report)?;
+        }
+        drop((open, done));
+        answers
+            .into_iter()
+            .try_for_each(|answer| answer.map(drop))?;
+        let is_kept = |open: &mut Promise| open.is_owed(context) && open.number <= newest;
+        (self.open.lock().extract_if(.., is_kept))
+            .try_for_each(|Promise { event, .. }| context.worker.send(&DestroyEvent { event }))
     }
 
     /// Drops the promises of a context whose work is done.
