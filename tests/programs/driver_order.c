@@ -4,7 +4,8 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-enum { BUSY_BYTES = 64 << 20, THREADS = 4, ROUNDS = 4, ROWS = 2000, WORDS = ROWS * 2 };
+enum { BUSY_BYTES = 64 << 20, ROUNDS = 4, ROWS = 2000, WORDS = ROWS * 2 };
+enum { BULK_BYTES = 300 << 10, BULK_ROUNDS = 20 };
 
 static CUdeviceptr memory;
 static CUevent start, end;
@@ -81,18 +82,44 @@ static bool upload_rows(void) {
   return true;
 }
 
-static void *uploader(void *unused) {
-  if (!upload_rows()) _exit(1);  // The others would wait at the barrier for ever.
-  return unused;
-}
-
-static bool threads_upload_in_one_stream(void) {
-  pthread_t threads[THREADS];
-  pthread_barrier_init(&together, NULL, THREADS);
-  for (int i = 0; i < THREADS; i++) EXPECT(!pthread_create(&threads[i], NULL, uploader, NULL));
-  for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+// More threads than a link has room for send bulk data, while some uploads wait for their turn.
+static bool upload_bulk(void) {
+  CUdeviceptr device;
+  unsigned *host;
+  OK(cuCtxSetCurrent(context));
+  OK(cuMemAlloc(&device, BULK_BYTES));
+  OK(cuMemAllocHost((void **)&host, BULK_BYTES));
+  for (unsigned round = 1; round <= BULK_ROUNDS; round++) {
+    host[1] = round;
+    pthread_barrier_wait(&together);
+    if ((device / BULK_BYTES + round) % 5 == 0) {
+      OK(cuMemcpyDtoHAsync(host, device, 4, NULL));
+      OK(cuMemcpyHtoDAsync(device, host, BULK_BYTES, NULL));
+    } else {
+      OK(cuMemcpyHtoD(device, host, BULK_BYTES));
+      OK(cuMemcpyHtoD(device, host, BULK_BYTES));
+    }
+    EXPECT(word_at(device + 4) == round);
+  }
   return true;
 }
 
+static void *run_or_exit(void *work) {
+  if (!((bool (*)(void))work)()) _exit(1);  // The others would wait at the barrier for ever.
+  return NULL;
+}
+
+static bool in_threads(int count, bool (*work)(void)) {
+  pthread_t threads[count];
+  pthread_barrier_init(&together, NULL, count);
+  for (int i = 0; i < count; i++) EXPECT(!pthread_create(&threads[i], NULL, run_or_exit, work));
+  for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+  pthread_barrier_destroy(&together);
+  return true;
+}
+
+static bool threads_upload_rows(void) { return in_threads(4, upload_rows); }
+static bool threads_upload_bulk(void) { return in_threads(20, upload_bulk); }
+
 MAIN(CASE(events_are_done_after_an_upload), CASE(streams_are_done_after_a_free),
-     CASE(a_query_does_not_wait_for_a_memset), CASE(threads_upload_in_one_stream))
+     CASE(a_query_does_not_wait_for_a_memset), CASE(threads_upload_rows), CASE(threads_upload_bulk))

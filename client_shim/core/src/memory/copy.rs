@@ -2,8 +2,11 @@
 
 use std::sync::{Arc, mpsc};
 
-use parking_lot::Mutex;
+use parking_lot::RwLock;
+use telewarp_protocol::Failure;
 use telewarp_protocol::command::{CopyMemory, Fence, Fill, Hold, MAX_INLINE_BYTES, Release};
+use telewarp_protocol::frame::Done;
+use telewarp_protocol::link::PendingUpload;
 
 use super::shape::{Extent, Pitch, Run};
 use super::{Allocation, slabs};
@@ -15,6 +18,11 @@ use crate::{Error, Result};
 
 /// How much of a copy between nodes is in this process at a time.
 const RELAY_BYTES: u64 = 16 << 20;
+
+/// A link carries only a few uploads at once, so data that is sent behind an upload whose own is
+/// still to come could keep that out for good. Writers place an upload of the latter kind, in one
+/// piece; readers have seen that there is none, and send at once.
+static PLACING: RwLock<()> = RwLock::new(());
 
 /// Whether the program takes a call's work to be done when it returns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -130,10 +138,11 @@ impl Transfer {
             (Place::Device(to), host) => {
                 on_node(to, stream, finished, |on| match host_work::any() {
                     true if later(&host) => self.upload_later(on),
-                    busy => self.upload(
-                        on,
-                        busy && (timing == Timing::Synchronous || self.is_bulk()),
-                    ),
+                    _ if self.is_bulk() => self.upload_bulk(on),
+                    true if timing == Timing::Synchronous => {
+                        catch_up(on).and_then(|()| self.upload_now(on))
+                    }
+                    _ => self.upload_now(on),
                 })
             }
             (host, Place::Device(from)) => on_node(from, stream, None, |on| match later(&host) {
@@ -183,11 +192,7 @@ impl Transfer {
         })
     }
 
-    /// Reads the source now; or first waits, if host work may change it or be crowded out by it.
-    fn upload(self, stream: &Stream, wait: bool) -> Result {
-        if wait {
-            catch_up(stream)?;
-        }
+    fn upload_now(self, stream: &Stream) -> Result {
         let (link, stream) = (stream.context.worker.link(), stream.ready()?);
         for (to, from, bytes) in self.pieces() {
             link.upload(stream, to.address(), from.bytes(bytes))?;
@@ -195,29 +200,48 @@ impl Transfer {
         Ok(())
     }
 
+    /// Reads the source now; or, if host work may change it or be crowded out by it, waits until
+    /// the stream gets there.
+    fn upload_bulk(self, stream: &Stream) -> Result {
+        let nothing_gets_ahead = PLACING.read();
+        if !host_work::any() {
+            return self.upload_now(stream);
+        }
+        drop(nothing_gets_ahead);
+        host_work::may_wait()?;
+        let (reached, turn) = mpsc::channel();
+        let placed = self.place(stream, move |turn| drop(reached.send(turn)))?;
+        turn.recv().map_err(|_| Error::Unknown)??;
+        placed.send()
+    }
+
     /// Reads the source when the stream gets there.
     fn upload_later(self, stream: &Stream) -> Result {
-        let (link, stream) = (stream.context.worker.link(), stream.ready()?);
-        let (places, uploads) = mpsc::channel();
-        let on_turn = TRANSFERS.defer(move |turn: std::result::Result<_, _>| {
-            for (upload, from, bytes, _outstanding) in uploads {
-                // Once the link has failed, the program is free to drop the buffer.
-                if turn.is_ok() {
-                    let _ = send(upload, from, bytes);
-                }
+        let (hand_over, placed) = mpsc::channel::<Placed>();
+        let on_turn = TRANSFERS.defer(move |turn: Turn| {
+            // Once the link has failed, the program is free to drop the buffer.
+            if let (Ok(placed), Ok(_)) = (placed.recv(), turn) {
+                let _ = placed.send();
             }
         })?;
-        // One thread sends all such data, in the order of the holds. An upload that got between
-        // this one's hold and its pieces would wait for that thread, and the thread for it.
-        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _placing = ONE_AT_A_TIME.lock();
+        let _ = hand_over.send(self.place(stream, on_turn)?);
+        Ok(())
+    }
+
+    /// Gives an upload its place in a stream, and has `on_turn` called when its data is due.
+    fn place(self, stream: &Stream, on_turn: impl FnOnce(Turn) + Send + 'static) -> Result<Placed> {
+        let (link, stream) = (stream.context.worker.link(), stream.ready()?);
+        let (_outstanding, _placing) = (Outstanding::new(), PLACING.write());
         let hold = link.request(&Hold { stream }, on_turn)?;
         link.send(&Release { hold })?;
+        let mut pieces = Vec::new();
         for (to, from, bytes) in self.pieces() {
-            let upload = link.begin_upload(stream, to.address(), bytes)?;
-            let _ = places.send((upload, from, bytes, Outstanding::new()));
+            pieces.push((link.begin_upload(stream, to.address(), bytes)?, from, bytes));
         }
-        Ok(())
+        Ok(Placed {
+            pieces,
+            _outstanding,
+        })
     }
 
     fn download(self, stream: &Stream) -> Result {
@@ -263,8 +287,22 @@ impl Transfer {
     }
 }
 
-fn send(upload: telewarp_protocol::link::PendingUpload, from: Pointer, bytes: usize) -> Result {
-    Ok(upload.send(from.bytes(bytes))?)
+/// The news that a stream has got to a hold, or never will.
+type Turn = std::result::Result<Done, Failure>;
+
+/// An upload whose stream waits for its data.
+struct Placed {
+    pieces: Vec<(PendingUpload, Pointer, usize)>,
+    _outstanding: Outstanding,
+}
+
+impl Placed {
+    fn send(self) -> Result {
+        for (upload, from, bytes) in self.pieces {
+            upload.send(from.bytes(bytes))?;
+        }
+        Ok(())
+    }
 }
 
 /// Waits for all that a new command in the stream would wait for, other streams' work included.
