@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 use quinn::{Connection, RecvStream, SendStream};
-use telewarp_protocol::Failure;
 use telewarp_protocol::frame::{self, Payload, lost};
 use telewarp_protocol::handle::Number;
+use telewarp_protocol::{Failure, FailureKind};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::runtime;
 use tokio::sync::Notify;
@@ -84,6 +85,12 @@ impl Client {
         }
     }
 
+    /// Runs work that may wait, on another thread. If it fails, so does the worker.
+    pub fn spawn(self: &Arc<Self>, work: impl FnOnce() -> Result<(), Failure> + Send + 'static) {
+        let client = self.clone();
+        (self.runtime).spawn_blocking(move || catching_panics(work).map_err(|e| client.fail(e)));
+    }
+
     /// Waits until the worker has failed.
     pub async fn until_failed(&self) -> Failure {
         loop {
@@ -129,4 +136,10 @@ impl Client {
             Ok(stream)
         })
     }
+}
+
+/// Makes a panic in `work` a failure. The panic itself is on the worker's standard error.
+pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    let bug = "the worker hit a bug in Telewarp; the node's log has the details";
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(FailureKind::INTERNAL.because(bug)))
 }

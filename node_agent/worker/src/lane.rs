@@ -5,11 +5,11 @@
 //! While that queue is empty, which is nearly always, the dispatcher submits work itself.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
-use telewarp_protocol::{Failure, FailureKind};
+use telewarp_protocol::Failure;
 
 use crate::Backend;
 use crate::client::Client;
@@ -105,11 +105,7 @@ impl<B: Backend> Lane<B> {
         drop(queue);
         if was_clear {
             let lane = self.clone();
-            self.common.client.runtime().spawn_blocking(move || {
-                if let Err(failure) = catching_panics(|| lane.work_through_queue()) {
-                    lane.common.client.fail(failure);
-                }
-            });
+            self.common.client.spawn(move || lane.work_through_queue());
         }
     }
 
@@ -152,10 +148,4 @@ impl<B: Backend> Drop for Lane<B> {
     fn drop(&mut self) {
         self.staging.get_mut().give_back(&self.common.buffers);
     }
-}
-
-/// Makes a panic in `work` a failure. The panic itself is on the worker's standard error.
-pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
-    let bug = "the worker hit a bug in Telewarp; the node's log has the details";
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(FailureKind::INTERNAL.because(bug)))
 }

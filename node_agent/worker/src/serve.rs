@@ -18,9 +18,9 @@ use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::client::{Client, Outgoing};
+use crate::client::{Client, Outgoing, catching_panics};
 use crate::dispatch::{Dispatcher, MAX_STREAMS};
-use crate::lane::catching_panics;
+
 use crate::local::{Devices, Listening, Order, Serve};
 use crate::{Agent, Backend};
 
@@ -130,11 +130,7 @@ async fn serve<B: Backend>(
 
     let client = Arc::new(Client::new(admitted.connection, answers.clone()));
     let dispatcher = Dispatcher::new(backend, order.devices, client.clone(), agent);
-    let reporter = client.clone();
-    tokio::task::spawn_blocking(move || {
-        let Err(failure) = catching_panics(|| dispatcher.run(admitted.hello, admitted.commands));
-        reporter.fail(failure);
-    });
+    client.spawn(|| dispatcher.run(admitted.hello, admitted.commands).map(drop));
 
     let client_left = async {
         tokio::select! {

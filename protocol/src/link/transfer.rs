@@ -221,9 +221,9 @@ impl Shared {
                    result = transfer => match result {
                        Ok(()) => Ok(()),
                        Err(failure) => {
-         self.runtime.spawn(self.clone().fail_unless_explained(failure));
-         Err(self.until_failed().await)
-        }
+                    self.runtime.spawn(self.clone().fail_unless_explained(failure));
+                    Err(self.until_failed().await)
+                }
                    },
                    failure = self.until_failed() => Err(failure),
                }

@@ -36,11 +36,10 @@ impl<B: Backend> Dispatcher<B> {
     pub(super) fn synchronize_event(&self, command: SynchronizeEvent) -> Result<(), Failure> {
         let marker = self.events.get(command.event)?.marker.clone();
         let (common, answer) = (self.common.clone(), self.answerer());
-        self.common.client.runtime().spawn_blocking(move || {
-            match common.backend.synchronize_event(marker.wait()) {
-                Ok(()) => answer(Ok(Done)),
-                Err(failure) => common.client.fail(failure),
-            }
+        self.common.client.spawn(move || {
+            common.backend.synchronize_event(marker.wait())?;
+            answer(Ok(Done));
+            Ok(())
         });
         Ok(())
     }

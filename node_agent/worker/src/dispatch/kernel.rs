@@ -100,12 +100,13 @@ impl<B: Backend> Dispatcher<B> {
             return Err(broken(format_args!("{} exists already", command.kernel)));
         }
         let (common, answer) = (self.common.clone(), self.answerer());
-        self.common.client.runtime().spawn_blocking(move || {
+        self.common.client.spawn(move || {
             let outcome = common.backend.load_kernel(&source, &command);
             answer(outcome.map(|(kernel, facts)| {
                 place.get_or_init(|| kernel);
                 facts
             }));
+            Ok(())
         });
         Ok(())
     }

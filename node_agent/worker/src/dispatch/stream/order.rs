@@ -17,7 +17,7 @@ use crate::dispatch::table::{Table, unknown};
 use crate::lane::{Lane, Marker};
 
 /// The most streams that one process can have on a node.
-pub(crate) const MAX_STREAMS: usize = 4096;
+pub(crate) const MAX_STREAMS: usize = 1 << 16;
 
 /// A context, which here is a group of streams on one device.
 #[derive(Clone, Copy)]
