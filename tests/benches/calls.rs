@@ -44,7 +44,7 @@ fn main() {
     }
 }
 
-/// The median seconds that it takes to send `bytes` to another thread and get one byte back.
+/// The median seconds that it takes to send `bytes` to another core and get one byte back.
 fn tcp_exchange(bytes: usize, samples: usize) -> f64 {
     let listener = TcpListener::bind("127.0.0.1:0").expect("loopback is up");
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
@@ -52,6 +52,7 @@ fn tcp_exchange(bytes: usize, samples: usize) -> f64 {
     client.set_nodelay(true).unwrap();
     server.set_nodelay(true).unwrap();
     thread::spawn(move || {
+        pin_to_core(0);
         let mut buffer = vec![0; bytes];
         while server.read_exact(&mut buffer).is_ok() && server.write_all(&[0]).is_ok() {}
     });
@@ -62,7 +63,21 @@ fn tcp_exchange(bytes: usize, samples: usize) -> f64 {
         client.read_exact(&mut [0]).unwrap();
         start.elapsed().as_secs_f64()
     };
-    let mut times: Vec<_> = (0..samples).map(exchange).collect();
+    let measure = || {
+        pin_to_core(1);
+        (0..samples).map(exchange).collect()
+    };
+    let mut times: Vec<_> = thread::scope(|scope| scope.spawn(measure).join().unwrap());
     times.sort_by(f64::total_cmp);
     times[samples / 2]
+}
+
+/// Keeps this thread on one core. If the process may not use that core, it stays free to move.
+fn pin_to_core(core: usize) {
+    // SAFETY: zeros are an empty set, and its size is passed with it.
+    unsafe {
+        let mut cores: libc::cpu_set_t = std::mem::zeroed();
+        libc::CPU_SET(core, &mut cores);
+        libc::sched_setaffinity(0, size_of_val(&cores), &cores);
+    }
 }
