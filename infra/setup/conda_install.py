@@ -1,6 +1,7 @@
 """Installs conda-forge packages into a folder: conda_install.py FOLDER SPEC..."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -13,3 +14,5 @@ async def main(prefix: str, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(sys.argv[1], sys.argv[2:]))
+    # rattler's threads can crash an interpreter that is shutting down, so it is not shut down.
+    os._exit(0)

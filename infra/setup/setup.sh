@@ -101,4 +101,5 @@ step protobuf from_conda libprotobuf=7.35.1
 if [[ $1 == test ]]; then
   step cuda12 from_conda cuda-nvcc-impl=12.9.86
   step rocm6 from_conda hip-runtime-amd=6.3.3
+  step etcd from_conda etcd=3.4.16
 fi
