@@ -1,6 +1,6 @@
-//! The calls that open a session and start its workers.
+//! The calls that a node's agent answers: they open a session and start its workers.
 //!
-//! 1. Whoever holds the session asks a scheduler to [`Place`] it, and gets a ticket per node.
+//! 1. Whoever holds the session asks a scheduler to [place](crate::pool::Place) it, and gets a ticket per node.
 //! 2. It shows each ticket to its node in a [`Claim`]. The node keeps the session for as long as
 //!    that connection lives, so nothing that runs depends on the scheduler.
 //! 3. Each process of the session makes an [`Attach`] call to each node, for a worker of its own.
@@ -11,6 +11,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::credentials::{Fingerprint, Secret, Ticket};
 use crate::device::DeviceInfo;
+use crate::frame::Done;
 
 /// Names a session within its pool.
 #[derive(
@@ -18,50 +19,19 @@ use crate::device::DeviceInfo;
 )]
 pub struct SessionId(pub u64);
 
+impl SessionId {
+    pub fn random() -> Self {
+        let bytes = Secret::random().0;
+        Self(u64::from_le_bytes(
+            *bytes.first_chunk().expect("a secret is longer"),
+        ))
+    }
+}
+
 impl fmt::Display for SessionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
     }
-}
-
-/// The GPUs that a session asks for.
-#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
-pub struct Request {
-    pub gpus: u32,
-    /// The memory of each; all of it if `None`.
-    pub memory_bytes: Option<u64>,
-}
-
-impl Default for Request {
-    /// One whole GPU.
-    fn default() -> Self {
-        Self {
-            gpus: 1,
-            memory_bytes: None,
-        }
-    }
-}
-
-/// Asks a scheduler for a session.
-#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
-pub struct Place {
-    pub token: Secret,
-    pub request: Request,
-}
-
-/// Answers [`Place`].
-#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
-pub struct Grant {
-    pub session: SessionId,
-    pub nodes: Vec<NodeGrant>,
-}
-
-/// One node's part of a [`Grant`].
-#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
-pub struct NodeGrant {
-    pub address: String,
-    pub fingerprint: Fingerprint,
-    pub ticket: Ticket,
 }
 
 /// Starts a session on a node. It ends there when this call's stream or connection does.
@@ -73,6 +43,13 @@ pub struct Claim {
 /// Answers [`Claim`] with the secret that the session's processes attach with.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Claimed {
+    pub secret: Secret,
+}
+
+/// Ends a session on a node. It is answered when the workers are gone and the pool has been told.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct End {
+    pub session: SessionId,
     pub secret: Secret,
 }
 
@@ -113,6 +90,7 @@ crate::messages! {
     pub enum AgentCall {
         0x0300 => Claim -> Claimed,
         0x0301 => Attach -> WorkerContact,
+        0x0302 => End -> Done,
     }
 }
 
@@ -120,6 +98,4 @@ crate::messages! {
     0x0380 => Claimed,
     0x0381 => WorkerContact,
     0x0382 => SessionAccess,
-    0x0400 => Place -> Grant,
-    0x0480 => Grant,
 }

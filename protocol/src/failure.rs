@@ -47,6 +47,16 @@ impl FailureKind {
     /// The worker cannot reserve the range of addresses that the client chose.
     pub const ADDRESSES_TAKEN: Self = Self(15);
 
+    /// The scheduler cannot serve the call now: its store is down, or the caller is too quick.
+    pub const UNAVAILABLE: Self = Self(16);
+    /// The request would fit an empty pool and an unused quota, but not now.
+    pub const NO_ROOM: Self = Self(17);
+
+    /// Whether the same call may well succeed in a moment, or at another server.
+    pub fn is_passing(self) -> bool {
+        matches!(self, Self::UNREACHABLE | Self::UNAVAILABLE)
+    }
+
     /// A failure of this kind.
     pub fn because(self, message: impl ToString) -> Failure {
         Failure {

@@ -23,7 +23,7 @@ pub const OLDEST_VERSION: u32 = 1;
 pub const NEWEST_VERSION: u32 = 1;
 
 /// A peer that has been silent for this long is gone.
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(8);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(7);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// How long finding a server and shaking hands with it may take.

@@ -1,99 +1,173 @@
-//! Opening and holding a session.
+//! Opening, holding and closing a session.
 
-use quinn::RecvStream;
+use std::time::Duration;
 
-use crate::control::{Claim, Claimed, Grant, NodeAccess, Place, Request, SessionAccess};
-use crate::credentials::Token;
+use quinn::{Connection, RecvStream};
+use tokio::task::JoinSet;
+
+use crate::control::{Claim, Claimed, End, NodeAccess, SessionAccess, SessionId};
 use crate::frame::{self, FrameReader};
+use crate::pool::{Grant, NodeGrant, Place, Queued, Request};
 use crate::quic::Dialer;
-use crate::{Failure, FailureKind, rpc};
+use crate::schedulers::{Pool, Scheduler};
+use crate::{Failure, FailureKind, environment, rpc};
 
-/// The variable that holds the address of a pool's scheduler.
-pub const POOL_VARIABLE: &str = "TELEWARP_POOL";
-/// The variable that holds a [`Token`] of that pool.
-pub const TOKEN_VARIABLE: &str = "TELEWARP_TOKEN";
-/// The variable in which `telewarp run` passes a [`SessionAccess`] on.
-pub const SESSION_VARIABLE: &str = "TELEWARP_SESSION";
+/// How often a request is made when a scheduler or a node fails under it. One that has been
+/// queued is repeated for as long as it takes.
+const ATTEMPTS: u32 = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
-/// A pool, as its users name it.
-#[derive(Clone, Debug)]
-pub struct Pool {
-    pub address: String,
-    pub token: Token,
-}
-
-impl Pool {
-    /// The pool that the environment names, if it names one.
-    pub fn from_environment() -> Result<Option<Self>, Failure> {
-        let Some(address) = variable(POOL_VARIABLE) else {
-            return Ok(None);
-        };
-        let unset = || FailureKind::DENIED.because(format_args!("{TOKEN_VARIABLE} is not set"));
-        let token = variable(TOKEN_VARIABLE).ok_or_else(unset);
-        match token.and_then(|token| token.parse()) {
-            Ok(token) => Ok(Some(Self { address, token })),
-            Err(failure) => Err(failure.context(format_args!("pool at {address}"))),
-        }
-    }
-
-    /// Has a session placed, and claims it on its nodes.
-    pub async fn open_session(
-        &self,
-        dialer: &Dialer,
-        request: Request,
-    ) -> Result<Session, Failure> {
-        let place = async {
-            let scheduler = dialer.connect(&self.address, self.token.pool).await?;
-            let token = self.token.secret;
-            rpc::call(&scheduler, &Place { token, request }).await
-        };
-        let in_pool = |failure: Failure| failure.context(format_args!("pool at {}", self.address));
-        Session::claim(dialer, place.await.map_err(in_pool)?).await
-    }
-}
+/// How long closing a session waits for its nodes.
+const CLOSE_TIME: Duration = Duration::from_secs(3);
 
 /// A session, which its nodes keep for as long as this value lives.
 pub struct Session {
     access: SessionAccess,
-    _claims: Vec<FrameReader<RecvStream>>,
+    claims: Vec<(Connection, FrameReader<RecvStream>)>,
 }
 
 impl Session {
-    /// Claims a granted session on each of its nodes.
-    pub async fn claim(dialer: &Dialer, grant: Grant) -> Result<Self, Failure> {
-        let (mut nodes, mut claims) = (Vec::new(), Vec::new());
-        for node in grant.nodes {
-            let claim = async {
-                let agent = dialer.connect(&node.address, node.fingerprint).await?;
-                let ticket = node.ticket;
-                let mut answers = rpc::begin(&agent, &Claim { ticket }).await?;
-                let Claimed { secret } = answers.expect().await?.decode_reply()?;
-                Ok((answers, secret))
+    /// Has a session placed in `pool`, and claims it on its nodes. While the request is queued,
+    /// `on_queued` hears of its position.
+    pub async fn open(
+        pool: &Pool,
+        dialer: &Dialer,
+        mut request: Request,
+        mut on_queued: impl FnMut(Queued) + Send,
+    ) -> Result<Self, Failure> {
+        let mut node_failure: Option<Failure> = None;
+        for _ in 0..ATTEMPTS {
+            let grant = match place(pool, dialer, &request, &mut on_queued).await {
+                Ok(grant) => grant,
+                // What kept the request from its first node is why it finds no room now.
+                Err(failure) => return Err(node_failure.unwrap_or(failure.context(pool))),
             };
-            let at_node = |e: Failure| e.context(format_args!("node at {}", node.address));
-            let (claim, secret) = claim.await.map_err(at_node)?;
-            claims.push(claim);
-            nodes.push(NodeAccess {
-                address: node.address,
-                fingerprint: node.fingerprint,
-                secret,
-            });
+            let mut session = Self::empty(grant.session);
+            let Err((node, failure)) = session.claim_all(dialer, grant.nodes).await else {
+                return Ok(session);
+            };
+            session.close().await;
+            request.avoid.push(node.fingerprint);
+            node_failure = Some(failure.context(format_args!("node at {}", node.address)));
         }
-        let session = grant.session;
-        Ok(Self {
-            access: SessionAccess { session, nodes },
-            _claims: claims,
-        })
+        Err(node_failure.expect("each attempt set it"))
     }
 
     /// What the session's processes attach with.
     pub fn access(&self) -> &SessionAccess {
         &self.access
     }
+
+    /// Ends the session, and waits a moment for its GPUs to be free for the next one.
+    pub async fn close(self) {
+        let mut calls = JoinSet::new();
+        for (node, (agent, _)) in self.access.nodes.iter().zip(&self.claims) {
+            let (agent, session, secret) = (agent.clone(), self.access.session, node.secret);
+            calls.spawn(async move { rpc::call(&agent, &End { session, secret }).await });
+        }
+        drop(tokio::time::timeout(CLOSE_TIME, calls.join_all()).await);
+    }
+
+    fn empty(session: SessionId) -> Self {
+        let nodes = Vec::new();
+        Self {
+            access: SessionAccess { session, nodes },
+            claims: Vec::new(),
+        }
+    }
+
+    /// Claims on all nodes at once, since the tickets are short-lived. Returns the first that fails.
+    async fn claim_all(
+        &mut self,
+        dialer: &Dialer,
+        nodes: Vec<NodeGrant>,
+    ) -> Result<(), (NodeGrant, Failure)> {
+        let start = |node: &NodeGrant| tokio::spawn(claim(dialer.clone(), node.clone()));
+        let attempts: Vec<_> = nodes.iter().map(start).collect();
+        let mut outcome = Ok(());
+        for (node, attempt) in nodes.into_iter().zip(attempts) {
+            match attempt
+                .await
+                .unwrap_or_else(|error| Err(FailureKind::INTERNAL.because(error)))
+            {
+                Ok((access, agent, call)) => {
+                    self.access.nodes.push(access);
+                    self.claims.push((agent, call));
+                }
+                Err(failure) => outcome = outcome.and(Err((node, failure))),
+            }
+        }
+        outcome
+    }
+}
+
+async fn claim(
+    dialer: Dialer,
+    node: NodeGrant,
+) -> Result<(NodeAccess, Connection, FrameReader<RecvStream>), Failure> {
+    let agent = dialer.connect(&node.address, node.fingerprint).await?;
+    let ticket = node.ticket;
+    let mut call = rpc::begin(&agent, &Claim { ticket }).await?;
+    let Claimed { secret } = call.expect().await?.decode_reply()?;
+    let access = NodeAccess {
+        address: node.address,
+        fingerprint: node.fingerprint,
+        secret,
+    };
+    Ok((access, agent, call))
+}
+
+/// Asks for a grant, and turns to another scheduler if one fails in mid-call.
+async fn place(
+    pool: &Pool,
+    dialer: &Dialer,
+    request: &Request,
+    on_queued: &mut (impl FnMut(Queued) + Send),
+) -> Result<Grant, Failure> {
+    let call = Place {
+        token: pool.token.secret,
+        session: SessionId::random(),
+        request: request.clone(),
+    };
+    let mut scheduler = pool.connect(dialer, None).await?;
+    let (mut attempts, mut was_queued) = (1, false);
+    loop {
+        let failure = match ask(&scheduler, &call, &mut was_queued, on_queued).await {
+            Ok(grant) => return Ok(grant),
+            Err(failure) => failure,
+        };
+        if !failure.kind.is_passing() || (attempts >= ATTEMPTS && !was_queued) {
+            return Err(failure);
+        }
+        attempts += 1;
+        tokio::time::sleep(RETRY_PAUSE).await;
+        match pool.connect(dialer, Some(&scheduler)).await {
+            Ok(another) => scheduler = another,
+            Err(failure) if was_queued && failure.kind.is_passing() => (),
+            Err(failure) => return Err(failure),
+        }
+    }
+}
+
+async fn ask(
+    scheduler: &Scheduler,
+    call: &Place,
+    was_queued: &mut bool,
+    on_queued: &mut (impl FnMut(Queued) + Send),
+) -> Result<Grant, Failure> {
+    let mut answers = rpc::begin(&scheduler.connection, call).await?;
+    loop {
+        let frame = answers.expect().await?;
+        if !frame.is::<Queued>() {
+            return frame.decode_reply();
+        }
+        *was_queued = true;
+        on_queued(frame.decode()?);
+    }
 }
 
 impl SessionAccess {
-    /// The value for [`SESSION_VARIABLE`].
+    /// The value for [`environment::SESSION`].
     pub fn to_variable(&self) -> String {
         hex::encode(frame::to_bytes(self))
     }
@@ -105,18 +179,13 @@ impl SessionAccess {
             let access = bytes.and_then(|bytes| frame::from_bytes(&bytes).ok());
             access.ok_or_else(|| {
                 FailureKind::INVALID.because(format_args!(
-                    "{SESSION_VARIABLE} is damaged; only `telewarp run` should set it"
+                    "{} is damaged; only `telewarp run` should set it",
+                    environment::SESSION
                 ))
             })
         };
-        variable(SESSION_VARIABLE).map(parse).transpose()
+        environment::variable(environment::SESSION)
+            .map(parse)
+            .transpose()
     }
-}
-
-/// A variable's value without the spaces, line ends and byte-order mark that pasting brings along.
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?;
-    let value = value.to_string_lossy();
-    let value = value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    (!value.is_empty()).then(|| value.to_owned())
 }

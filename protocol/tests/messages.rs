@@ -8,10 +8,11 @@ use std::fmt::Debug;
 use telewarp_protocol::FailureKind;
 use telewarp_protocol::command::*;
 use telewarp_protocol::control::*;
-use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Secret, Terms, Ticket};
+use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Secret, Terms, Ticket, TicketKey};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::{self, Done, Frame, FrameReader, MAX_PAYLOAD_BYTES, Payload};
 use telewarp_protocol::handle::*;
+use telewarp_protocol::pool::*;
 use tokio::io::AsyncWriteExt;
 
 /// One message, encoded, and a way to decode its kind.
@@ -90,9 +91,23 @@ fn control_calls() -> Vec<Sample> {
         clock_khz: 10, memory_clock_khz: 11, memory_bus_bits: 12, l2_cache_bytes: 13,
         pci_domain: 14, pci_bus: 15, pci_device: 16,
     };
-    let share = DeviceShare { index: 7, memory_bytes: 8 };
+    let share = DeviceShare { index: 7, memory_bytes: 8, compute_units: vec![9, 10] };
+    let (token, name, labels) = (secret, || "node".to_owned(), || vec![Label { key: "k".into(), value: "v".into() }]);
+    let request = Request {
+        gpus: 7, memory_bytes: Some(8), compute_percent: Some(9), model: Some("mi300x".into()), labels: labels(),
+        spread: true, wait: false, priority: -1, avoid: vec![fingerprint],
+    };
+    let ended = Ended { session, milliseconds: 7, peak_memory_bytes: 8 };
     vec![
-        sample(Place { token: secret, request: Request { gpus: 7, memory_bytes: Some(8) } }),
+        sample(Place { token, session, request }),
+        sample(Queued { position: 7 }),
+        sample(Join { token, name: name(), address: address(), fingerprint, devices: vec![device.clone()], labels: labels() }),
+        sample(Joined { ticket_key: TicketKey([7; 32]) }),
+        sample(Heartbeat { token, name: name(), fingerprint, running: vec![SessionId(9)], ended: vec![ended], leaving: true }),
+        sample(Orders { end: vec![session] }),
+        sample(Administer { token, command: "{}".into() }),
+        sample(Document { piece: vec![7], is_last: true }),
+        sample(End { session, secret }),
         sample(Grant { session, nodes: vec![NodeGrant { address: address(), fingerprint, ticket: ticket() }] }),
         sample(Terms { session, tenant: "team".into(), node: fingerprint, devices: vec![share], expires: 9 }),
         sample(Claim { ticket: ticket() }),
@@ -122,7 +137,7 @@ fn every_call_has_a_sample_and_its_own_opcode() {
     let samples = samples();
     let opcodes: BTreeSet<_> = samples.iter().map(|sample| sample.opcode).collect();
     assert_eq!(opcodes.len(), samples.len());
-    for opcode in [Command::OPCODES, AgentCall::OPCODES].concat() {
+    for opcode in [Command::OPCODES, AgentCall::OPCODES, PoolCall::OPCODES].concat() {
         assert!(opcodes.contains(&opcode), "{opcode:#06x}");
     }
 }

@@ -4,12 +4,14 @@
 //! for workers what they cannot be trusted with: it keeps the accounts of device memory, and it
 //! alone translates kernels and writes the cache. It never loads a GPU's runtime itself.
 
+mod member;
 mod node;
 mod runtime;
 mod session;
 mod translate;
 mod worker;
 
+pub use member::{Member, Profile};
 pub use node::{Config, Node};
 pub use runtime::Runtime;
 pub use translate::Translator;

@@ -4,13 +4,13 @@ use std::net::{SocketAddr, UdpSocket};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use quinn::{Connection, Endpoint, RecvStream};
-use telewarp_protocol::control::{AgentCall, Attach, Claim, Claimed, WorkerContact};
+use telewarp_protocol::control::{AgentCall, Attach, Claim, Claimed, End, WorkerContact};
 use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Identity, Secret, TicketKey};
 use telewarp_protocol::device::DeviceInfo;
-use telewarp_protocol::frame::FrameReader;
+use telewarp_protocol::frame::{Done, FrameReader};
 use telewarp_protocol::quic::{self, Traffic};
 use telewarp_protocol::rpc::{self, Responder};
 use telewarp_protocol::{Failure, FailureKind};
@@ -19,6 +19,9 @@ use telewarp_worker::local::{Probe, Serve};
 use crate::session::{Sessions, session_ended};
 use crate::worker::Worker;
 use crate::{Runtime, Translator};
+
+/// How long the end of a session waits for the pool to hear of it.
+const REPORT_TIME: Duration = Duration::from_secs(2);
 
 /// How a node is set up.
 pub struct Config {
@@ -39,7 +42,7 @@ pub struct Node {
     endpoint: Endpoint,
     address: SocketAddr,
     fingerprint: Fingerprint,
-    sessions: Sessions,
+    pub(crate) sessions: Sessions,
 }
 
 impl Node {
@@ -86,7 +89,7 @@ impl Node {
     }
 
     /// Serves the sessions whose tickets `key` vouches for, until [`stop`](Self::stop).
-    pub async fn serve(self: Arc<Self>, key: TicketKey) {
+    pub(crate) async fn serve(self: Arc<Self>, key: TicketKey) {
         while let Some(incoming) = self.endpoint.accept().await {
             let node = self.clone();
             tokio::spawn(async move {
@@ -98,7 +101,8 @@ impl Node {
     }
 
     /// Ends every session, and returns when no worker is left.
-    pub async fn stop(&self) {
+    pub(crate) async fn stop(&self) {
+        self.endpoint.set_server_config(None);
         self.sessions.end_all().await;
         self.endpoint.close(0u8.into(), b"the node is stopping");
     }
@@ -127,6 +131,7 @@ impl Node {
         match AgentCall::decode(&request.expect().await?)? {
             AgentCall::Claim(claim) => self.claim(claim, responder, key).await,
             AgentCall::Attach(attach) => self.attach(attach, responder).await,
+            AgentCall::End(end) => self.end(end, responder).await,
         }
     }
 
@@ -142,13 +147,26 @@ impl Node {
             .unwrap_or_default()
             .as_secs();
         let terms = key.verify(&claim.ticket, self.fingerprint, now)?;
-        let session = self.sessions.start(terms, now)?;
+        let session = self.sessions.start(terms)?;
         let secret = session.secret;
         if responder.send(&Claimed { secret }).await.is_ok() {
-            responder.abandoned().await;
+            tokio::select! {
+                () = responder.abandoned() => (),
+                () = session.until_ended() => (),
+            }
         }
-        session.end().await;
+        self.sessions.end(&session).await;
         Ok(())
+    }
+
+    /// Ends a session for a holder that wants to know when its GPUs are free again.
+    async fn end(&self, end: End, responder: &mut Responder) -> Result<(), Failure> {
+        let session = self.sessions.find(end.session, end.secret)?;
+        self.sessions.end(&session).await;
+        // With the schedulers down, nobody could be given the GPUs anyway.
+        let acknowledged = self.sessions.until_acknowledged(end.session);
+        drop(tokio::time::timeout(REPORT_TIME, acknowledged).await);
+        responder.send(&Done).await
     }
 
     /// Runs a worker for as long as its client keeps the call open, and says why it ended.
@@ -193,6 +211,10 @@ impl Node {
         let device = self.devices.get(share.index as usize).ok_or_else(missing)?;
         Ok(DeviceInfo {
             memory_bytes: share.memory_bytes,
+            compute_units: match share.compute_units.len() {
+                0 => device.compute_units,
+                some => some as u32,
+            },
             ..device.clone()
         })
     }

@@ -2,51 +2,139 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use telewarp_protocol::control::SessionId;
 use telewarp_protocol::credentials::{Secret, Terms};
+use telewarp_protocol::pool::Ended;
 use telewarp_protocol::{Failure, FailureKind};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
+
+/// The most ended sessions in one heartbeat.
+const MAX_REPORTED: usize = 32;
 
 /// The most processes of one session that can use a node at once.
 const MAX_WORKERS: usize = 256;
 
-/// The sessions that are running, or that ended while their tickets were still good.
+/// How long a session that is over is remembered, so that no ticket can start it again. It is far
+/// longer than a ticket is good for.
+const MEMORY_OF_ENDED: Duration = Duration::from_secs(3600);
+
+/// The node's sessions, and what the pool has yet to hear about them.
 #[derive(Default)]
-pub(crate) struct Sessions(Mutex<HashMap<SessionId, Arc<Session>>>);
+pub(crate) struct Sessions {
+    state: Mutex<State>,
+    /// Wakes whoever reports to the pool.
+    pub news: Notify,
+    /// Wakes those who wait for the pool to have heard.
+    heard: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    running: HashMap<SessionId, Arc<Session>>,
+    over: HashMap<SessionId, Instant>,
+    unreported: HashMap<SessionId, Ended>,
+}
+
+impl State {
+    fn bury(&mut self, ended: Ended) {
+        self.over
+            .retain(|_, since| since.elapsed() < MEMORY_OF_ENDED);
+        self.over.insert(ended.session, Instant::now());
+        self.unreported.entry(ended.session).or_insert(ended);
+    }
+}
 
 impl Sessions {
     /// Starts a session. A ticket starts one once only.
-    pub fn start(&self, terms: Terms, now: u64) -> Result<Arc<Session>, Failure> {
-        let mut sessions = self.0.lock();
-        sessions.retain(|_, session| !session.has_ended() || now <= session.terms.expires);
-        if sessions.contains_key(&terms.session) {
-            return Err(FailureKind::DENIED.because("the ticket has been used already"));
+    pub fn start(&self, terms: Terms) -> Result<Arc<Session>, Failure> {
+        let (mut state, id) = (self.state.lock(), terms.session);
+        if state.running.contains_key(&id) || state.over.contains_key(&id) {
+            return Err(FailureKind::DENIED.because("the ticket has been used or withdrawn"));
         }
         let session = Arc::new(Session {
             secret: Secret::random(),
+            started: Instant::now(),
             used: Mutex::new(vec![0; terms.devices.len()]),
+            peak: AtomicU64::new(0),
             places: Semaphore::new(MAX_WORKERS),
             ended: watch::Sender::new(false),
             terms,
         });
-        sessions.insert(session.terms.session, session.clone());
+        state.running.insert(id, session.clone());
         Ok(session)
     }
 
     /// The running session that `secret` belongs to.
     pub fn find(&self, id: SessionId, secret: Secret) -> Result<Arc<Session>, Failure> {
-        let session = self.0.lock().get(&id).cloned();
+        let session = self.state.lock().running.get(&id).cloned();
         let session = session.filter(|session| session.secret == secret && !session.has_ended());
         session.ok_or_else(session_ended)
     }
 
+    /// Ends a session, and returns when its workers are gone.
+    pub async fn end(&self, session: &Session) {
+        session.end().await;
+        let mut state = self.state.lock();
+        if state.running.remove(&session.terms.session).is_some() {
+            state.bury(Ended {
+                session: session.terms.session,
+                milliseconds: session.started.elapsed().as_millis() as u64,
+                peak_memory_bytes: session.peak.load(Ordering::Relaxed),
+            });
+            self.news.notify_one();
+        }
+    }
+
+    /// Has a session end, or never start, on the pool's orders.
+    pub fn withdraw(&self, id: SessionId) {
+        let mut state = self.state.lock();
+        if let Some(session) = state.running.get(&id) {
+            session.ended.send_replace(true);
+            return;
+        }
+        state.bury(Ended {
+            session: id,
+            milliseconds: 0,
+            peak_memory_bytes: 0,
+        });
+    }
+
     /// Ends every session, and waits until their workers are gone.
     pub async fn end_all(&self) {
-        let sessions: Vec<_> = self.0.lock().values().cloned().collect();
+        let sessions: Vec<_> = self.state.lock().running.values().cloned().collect();
         for session in sessions {
-            session.end().await;
+            self.end(&session).await;
+        }
+    }
+
+    /// The sessions that run, and the ended ones that the pool has not acknowledged.
+    pub fn report(&self) -> (Vec<SessionId>, Vec<Ended>) {
+        let state = self.state.lock();
+        let ended = state.unreported.values().take(MAX_REPORTED).cloned();
+        (state.running.keys().copied().collect(), ended.collect())
+    }
+
+    /// Notes that the pool has stored these ends.
+    pub fn acknowledge(&self, ended: &[Ended]) {
+        let mut state = self.state.lock();
+        for ended in ended {
+            state.unreported.remove(&ended.session);
+        }
+        self.heard.notify_waiters();
+    }
+
+    /// Waits until the pool has stored that a session ended.
+    pub async fn until_acknowledged(&self, id: SessionId) {
+        loop {
+            let heard = self.heard.notified();
+            if !self.state.lock().unreported.contains_key(&id) {
+                return;
+            }
+            heard.await;
         }
     }
 }
@@ -60,16 +148,18 @@ pub(crate) fn session_ended() -> Failure {
 pub(crate) struct Session {
     pub terms: Terms,
     pub secret: Secret,
+    started: Instant,
     /// The memory that its workers have mapped, on each of its devices.
     used: Mutex<Vec<u64>>,
+    /// The most that they have had mapped at once, on all devices.
+    peak: AtomicU64,
     /// One permit for each worker that it may still start.
     places: Semaphore,
     ended: watch::Sender<bool>,
 }
 
 impl Session {
-    /// Ends the session, and waits until its workers are gone.
-    pub async fn end(&self) {
+    async fn end(&self) {
         self.ended.send_replace(true);
         drop(self.places.acquire_many(MAX_WORKERS as u32).await);
     }
@@ -111,7 +201,8 @@ impl Account {
 
     pub fn charge(&mut self, device: u32, bytes: u64) -> Result<(), Failure> {
         let share = self.share(device)?;
-        let used = &mut self.session.used.lock()[device as usize];
+        let mut all = self.session.used.lock();
+        let used = &mut all[device as usize];
         if bytes > share - *used {
             return Err(FailureKind::OUT_OF_MEMORY.because(format_args!(
                 "{bytes} bytes do not fit: the session uses {used} of its {share}"
@@ -119,6 +210,9 @@ impl Account {
         }
         *used += bytes;
         self.used[device as usize] += bytes;
+        self.session
+            .peak
+            .fetch_max(all.iter().sum(), Ordering::Relaxed);
         Ok(())
     }
 
@@ -162,6 +256,7 @@ mod tests {
             devices: vec![DeviceShare {
                 index: 3,
                 memory_bytes: 100,
+                compute_units: Vec::new(),
             }],
             expires: 60,
         }
@@ -169,7 +264,7 @@ mod tests {
 
     #[test]
     fn workers_share_one_quota_and_a_dead_one_gives_all_back() {
-        let session = Sessions::default().start(terms(), 0).unwrap();
+        let session = Sessions::default().start(terms()).unwrap();
         let mut first = session.open_account().unwrap();
         let mut second = session.open_account().unwrap();
         first.charge(0, 70).unwrap();
@@ -186,11 +281,33 @@ mod tests {
     #[tokio::test]
     async fn a_ticket_is_good_once() {
         let sessions = Sessions::default();
-        let session = sessions.start(terms(), 0).unwrap();
+        let session = sessions.start(terms()).unwrap();
         assert!(sessions.find(SessionId(7), session.secret).is_ok());
         assert!(sessions.find(SessionId(7), Secret::random()).is_err());
-        session.end().await;
+        sessions.end(&session).await;
         assert!(sessions.find(SessionId(7), session.secret).is_err());
-        assert!(sessions.start(terms(), 60).is_err());
+        assert!(sessions.start(terms()).is_err());
+    }
+
+    #[tokio::test]
+    async fn an_end_is_reported_until_it_is_acknowledged() {
+        let sessions = Sessions::default();
+        let session = sessions.start(terms()).unwrap();
+        session.open_account().unwrap().charge(0, 40).unwrap();
+        assert_eq!(sessions.report(), (vec![SessionId(7)], vec![]));
+        sessions.end(&session).await;
+        sessions.withdraw(SessionId(7));
+        let (running, ended) = sessions.report();
+        assert_eq!((running.len(), ended[0].peak_memory_bytes), (0, 40));
+        sessions.acknowledge(&ended);
+        assert_eq!(sessions.report(), (vec![], vec![]));
+    }
+
+    #[test]
+    fn a_withdrawn_ticket_cannot_be_claimed() {
+        let sessions = Sessions::default();
+        sessions.withdraw(SessionId(7));
+        assert!(sessions.start(terms()).is_err());
+        assert_eq!(sessions.report().1[0].session, SessionId(7));
     }
 }

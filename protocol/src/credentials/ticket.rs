@@ -25,6 +25,8 @@ pub struct DeviceShare {
     /// The GPU's index on its node.
     pub index: u32,
     pub memory_bytes: u64,
+    /// The compute units that it may run on, in rising order; all of them if there are none.
+    pub compute_units: Vec<u32>,
 }
 
 crate::messages! {

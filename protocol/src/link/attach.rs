@@ -11,10 +11,12 @@ use super::addresses::Reservation;
 use super::pump::Streams;
 use super::{Link, Shared};
 use crate::command::Hello;
-use crate::control::{Attach, NodeAccess, Request, SessionAccess, SessionId, WorkerContact};
+use crate::control::{Attach, NodeAccess, SessionAccess, SessionId, WorkerContact};
 use crate::frame::lost;
+use crate::pool::Request;
 use crate::quic::Dialer;
-use crate::session::{Pool, Session};
+use crate::schedulers::Pool;
+use crate::session::Session;
 use crate::stats::{Counter, Counters};
 use crate::{Failure, FailureKind, rpc};
 
@@ -47,7 +49,7 @@ impl Client {
         let (runtime, dialer) = (start_network_thread()?, Dialer::default());
         let session = run_on(&runtime, {
             let dialer = dialer.clone();
-            async move { pool.open_session(&dialer, Request::default()).await }
+            async move { Session::open(&pool, &dialer, Request::default(), drop).await }
         })?;
         Ok(Self {
             runtime,

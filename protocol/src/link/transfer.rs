@@ -217,16 +217,16 @@ impl Shared {
         transfer: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
         tokio::select! {
-                   biased;
-                   result = transfer => match result {
-                       Ok(()) => Ok(()),
-                       Err(failure) => {
-                    self.runtime.spawn(self.clone().fail_unless_explained(failure));
-                    Err(self.until_failed().await)
-                }
-                   },
-                   failure = self.until_failed() => Err(failure),
-               }
+            biased;
+            result = transfer => match result {
+                Ok(()) => Ok(()),
+                Err(failure) => {
+             self.runtime.spawn(self.clone().fail_unless_explained(failure));
+             Err(self.until_failed().await)
+         }
+            },
+            failure = self.until_failed() => Err(failure),
+        }
     }
 }
 

@@ -1,0 +1,196 @@
+//! A node's membership of its pool: joining, heartbeats, and leaving.
+//!
+//! The node dials the schedulers, so it needs only their addresses and a join token. Nothing that
+//! runs on it depends on them: while they are away it keeps its sessions, and keeps trying.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use telewarp_protocol::frame::Call;
+use telewarp_protocol::pool::{Heartbeat, Join, Joined, Label};
+use telewarp_protocol::quic::Dialer;
+use telewarp_protocol::schedulers::{Pool, Scheduler};
+use telewarp_protocol::{Failure, FailureKind, rpc};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::Node;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long a scheduler gets to answer before another is tried.
+const CALL_TIME: Duration = Duration::from_secs(2);
+
+/// How long joining waits for the pool to come up, or to notice that the last holder of the
+/// node's name is gone.
+const JOIN_TIME: Duration = Duration::from_secs(30);
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// What a node tells its pool about itself.
+pub struct Profile {
+    pub name: String,
+    /// Where clients reach it, as `HOST:PORT`. By default that is the address that it listens on,
+    /// or else the one that it reaches the scheduler from.
+    pub address: Option<String>,
+    pub labels: Vec<Label>,
+}
+
+/// A node that is in a pool.
+pub struct Member {
+    node: Arc<Node>,
+    pool: Pool,
+    profile: Profile,
+    dialer: Dialer,
+    /// The scheduler that was called last, and whether that went well.
+    scheduler: Option<(Scheduler, bool)>,
+}
+
+impl Member {
+    /// Joins `pool`, and returns once the node can be given sessions.
+    pub async fn join(node: Arc<Node>, pool: Pool, profile: Profile) -> Result<Self, Failure> {
+        let mut member = Self {
+            node,
+            pool,
+            profile,
+            dialer: Dialer::default(),
+            scheduler: None,
+        };
+        let deadline = Instant::now() + JOIN_TIME;
+        let (mut is_serving, mut has_warned) = (false, false);
+        loop {
+            let attempt = async {
+                let Joined { ticket_key } = member.register().await?;
+                if !std::mem::replace(&mut is_serving, true) {
+                    tokio::spawn(member.node.clone().serve(ticket_key));
+                }
+                member.beat(false).await
+            };
+            let Err(failure) = attempt.await else {
+                return Ok(member);
+            };
+            let may_pass = failure.kind.is_passing() || failure.kind == FailureKind::NOT_READY;
+            if !may_pass || Instant::now() > deadline {
+                return Err(failure.context(&member.pool));
+            }
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(%failure, "cannot join the {} yet", member.pool);
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Serves the pool until `stop`; then ends every session, and leaves.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        tokio::select! {
+            () = self.keep_reporting() => (),
+            () = stop => (),
+        }
+        self.node.stop().await;
+        if let Ok(Err(failure)) = timeout(CALL_TIME, self.beat(true)).await {
+            tracing::info!(%failure, "left without telling the pool");
+        }
+    }
+
+    async fn keep_reporting(&mut self) {
+        let mut trouble = None;
+        loop {
+            let mut outcome = self.beat(false).await;
+            if matches!(&outcome, Err(failure) if failure.kind == FailureKind::NOT_FOUND) {
+                outcome = self.register().await.map(drop);
+            }
+            let kind = outcome.as_ref().err().map(|failure| failure.kind);
+            match (&outcome, std::mem::replace(&mut trouble, kind)) {
+                (Ok(()), Some(_)) => tracing::info!("back in touch with the pool"),
+                (Err(failure), before) if before != kind => {
+                    tracing::warn!(%failure, "out of touch with the pool; sessions go on");
+                }
+                _ => (),
+            }
+            if outcome.is_ok() {
+                drop(timeout(HEARTBEAT_INTERVAL, self.node.sessions.news.notified()).await);
+            } else {
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    async fn register(&mut self) -> Result<Joined, Failure> {
+        let address = match self.profile.address.clone() {
+            Some(address) => address,
+            None => {
+                let scheduler = self.scheduler().await?.connection.remote_address();
+                own_address(self.node.address(), scheduler)?.to_string()
+            }
+        };
+        let join = Join {
+            token: self.pool.token.secret,
+            name: self.profile.name.clone(),
+            address,
+            fingerprint: self.node.fingerprint(),
+            devices: self.node.devices().to_vec(),
+            labels: self.profile.labels.clone(),
+        };
+        self.call(&join).await
+    }
+
+    /// Reports the node's sessions, and carries out the pool's orders.
+    async fn beat(&mut self, leaving: bool) -> Result<(), Failure> {
+        let (running, ended) = self.node.sessions.report();
+        let heartbeat = Heartbeat {
+            token: self.pool.token.secret,
+            name: self.profile.name.clone(),
+            fingerprint: self.node.fingerprint(),
+            running,
+            ended,
+            leaving,
+        };
+        let orders = self.call(&heartbeat).await?;
+        self.node.sessions.acknowledge(&heartbeat.ended);
+        for session in orders.end {
+            self.node.sessions.withdraw(session);
+        }
+        Ok(())
+    }
+
+    async fn call<C: Call>(&mut self, call: &C) -> Result<C::Reply, Failure> {
+        let scheduler = self.scheduler().await?;
+        let slow = |_| Err(FailureKind::UNAVAILABLE.because("the scheduler does not answer"));
+        let outcome = timeout(CALL_TIME, rpc::call(&scheduler.connection, call)).await;
+        let outcome = outcome.unwrap_or_else(slow);
+        let went_well = !matches!(&outcome, Err(failure) if failure.kind.is_passing());
+        self.scheduler = Some((scheduler, went_well));
+        outcome
+    }
+
+    /// The scheduler to call: the last one, unless it has failed.
+    async fn scheduler(&mut self) -> Result<Scheduler, Failure> {
+        let failed = match &self.scheduler {
+            Some((scheduler, true)) => return Ok(scheduler.clone()),
+            last => last.as_ref().map(|(scheduler, _)| scheduler),
+        };
+        let scheduler = self.pool.connect(&self.dialer, failed).await?;
+        Ok(self.scheduler.insert((scheduler, true)).0.clone())
+    }
+}
+
+/// The address of a node that listens on `listen`, as seen from the network of `scheduler`.
+fn own_address(listen: SocketAddr, scheduler: SocketAddr) -> Result<SocketAddr, Failure> {
+    if !listen.ip().is_unspecified() {
+        return Ok(listen);
+    }
+    // Connecting a UDP socket sends nothing, and makes the kernel choose the route.
+    let route = || {
+        let socket = UdpSocket::bind((listen.ip(), 0))?;
+        socket.connect(scheduler)?;
+        Ok(SocketAddr::new(
+            socket.local_addr()?.ip().to_canonical(),
+            listen.port(),
+        ))
+    };
+    route().map_err(|error: std::io::Error| {
+        FailureKind::INVALID.because(format_args!(
+            "cannot tell this node's address ({error}); give it with --advertise"
+        ))
+    })
+}

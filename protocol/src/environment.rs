@@ -1,0 +1,19 @@
+//! The variables through which a process finds its GPUs.
+
+/// The addresses of a pool's schedulers.
+pub const POOL: &str = "TELEWARP_POOL";
+/// A [`Token`](crate::credentials::Token) of that pool.
+pub const TOKEN: &str = "TELEWARP_TOKEN";
+/// The [`SessionAccess`](crate::control::SessionAccess) that `telewarp run` passes on.
+pub const SESSION: &str = "TELEWARP_SESSION";
+
+/// A variable's value, trimmed, unless that leaves nothing.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?;
+    Some(trim(&value.to_string_lossy()).to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Removes the spaces, line ends and byte-order mark that pasting brings along.
+pub fn trim(value: &str) -> &str {
+    value.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+}
