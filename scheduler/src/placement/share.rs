@@ -10,6 +10,12 @@ use telewarp_protocol::pool::Request;
 /// One GPU, in the millionths that parts of it are counted in.
 pub(super) const WHOLE: u64 = 1_000_000;
 
+/// The most chiplets in a GPU.
+const MOST_CHIPLETS: u32 = 8;
+
+/// The most compute units in one chiplet of a GPU that can have several.
+const MOST_UNITS_IN_CHIPLET: u32 = 64;
+
 /// What placement knows of a GPU.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gpu {
@@ -41,16 +47,31 @@ impl Gpu {
     /// The share of it that `request` means, if it is large enough.
     pub(super) fn size_for(&self, request: &Request) -> Option<Size> {
         let percent = request.compute_percent.map(u64::from);
-        let part = |of| scale(of, percent.unwrap_or(100), 100);
         let memory_bytes = request
             .memory_bytes
-            .unwrap_or_else(|| part(self.memory_bytes));
-        let units = percent.map_or(0, |_| part(self.compute_units.into()).max(1) as u32);
+            .unwrap_or_else(|| scale(self.memory_bytes, percent.unwrap_or(100), 100));
+        let units = percent.map_or(0, |percent| self.units_for(percent));
         let fits = (1..=self.memory_bytes).contains(&memory_bytes) && units <= self.compute_units;
         fits.then_some(Size {
             memory_bytes,
             units,
         })
+    }
+
+    /// The driver deals a mask's bits to a GPU's chiplets in turn, and each chiplet needs a unit.
+    /// If all shares are multiples of one run, the lowest free units are whole runs, however
+    /// scattered.
+    fn units_for(&self, percent: u64) -> u32 {
+        let mut families = ["gfx94", "gfx95"].into_iter();
+        let has_chiplets = self.compute_units > MOST_UNITS_IN_CHIPLET
+            && families.any(|family| self.architecture.starts_with(family));
+        let run = if has_chiplets && percent < 100 {
+            MOST_CHIPLETS
+        } else {
+            1
+        };
+        let units = scale(self.compute_units.into(), percent, 100) as u32;
+        (units / run).max(1) * run
     }
 
     /// What a share counts as: the greater of its parts of the memory and of the compute units.

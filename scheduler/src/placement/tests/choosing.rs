@@ -41,7 +41,7 @@ fn compute_shares_own_their_units_and_never_meet_shares_by_time() {
     let mut pool = Pool::of(&[1]);
     for quarter in 0..3 {
         let share = &pool.ask("a", compute(25)).unwrap()[0].devices[0];
-        let units: Vec<_> = (76 * quarter..76 * (quarter + 1)).collect();
+        let units: Vec<_> = (72 * quarter..72 * (quarter + 1)).collect();
         assert_eq!(
             (share.memory_bytes, &share.compute_units),
             (48 * GIB, &units)
@@ -55,7 +55,7 @@ fn compute_shares_own_their_units_and_never_meet_shares_by_time() {
             .compute_units
             .iter()
             .copied()
-            .eq((76..152).chain(228..304))
+            .eq((72..144).chain(216..296))
     );
 
     let mut pool = Pool::of(&[1]);

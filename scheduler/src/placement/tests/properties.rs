@@ -89,7 +89,10 @@ impl Trial {
         let is_model = |model: &String| gpu.name.contains(model) || gpu.architecture == *model;
         let percent = request.compute_percent.map(u64::from);
         let memory = gpu.memory_bytes * percent.unwrap_or(100) / 100;
-        let units = u64::from(gpu.compute_units) * percent.unwrap_or(0) / 100;
+        let mut units = u64::from(gpu.compute_units) * percent.unwrap_or(0) / 100;
+        if *gpu == mi300x() && units > 0 {
+            units = (units - units % 8).max(8);
+        }
         (node.is_available
             && !request.avoid.contains(&node.fingerprint)
             && request
@@ -124,6 +127,10 @@ impl Trial {
                 assert_eq!(Some(size), self.size(request, node, share.index));
                 assert!(self.bears(node, share.index, None) && share.compute_units.is_sorted());
                 assert!(distinct.insert((node, share.index)));
+                if self.nodes[node].gpus[share.index as usize] == mi300x() && size.1 > 0 {
+                    let chiplets = share.compute_units.iter().map(|unit| unit % 8);
+                    assert_eq!(chiplets.collect::<BTreeSet<_>>().len(), 8);
+                }
             }
         }
         assert_eq!(distinct.len(), request.gpus as usize);
