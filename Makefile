@@ -15,6 +15,7 @@ build: setup
 	ln -sfn libcuda.so.1 $(DIST)/lib/libcuda.so
 	install -D $(BUILT)/libtelewarp_audit.so $(DIST)/lib/telewarp/libtelewarp_audit.so
 	install -D $(BUILT)/telewarp-worker-amd $(DIST)/lib/telewarp/worker-amd
+	install -D $(BUILT)/telewarp-keeper $(DIST)/lib/telewarp/keeper
 	install -D $(BUILT)/libamdhip64.so $(DIST)/lib/telewarp/emulator/libamdhip64.so
 	ln -sfn "$$(realpath .tools/llvm)" $(DIST)/lib/telewarp/llvm
 

@@ -9,6 +9,7 @@
 
 mod abort;
 mod api;
+mod cu_mask;
 mod device;
 mod error;
 mod event;

@@ -3,7 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::os::fd::FromRawFd;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use crate::device::Device;
@@ -62,6 +63,22 @@ impl Drop for OwnStream {
     }
 }
 
+/// Opens the log. `/dev/fd/N` is that descriptor itself, as in a shell: a confined process may
+/// have inherited a file that it has no right to open.
+fn open_log(path: &Path) -> io::Result<File> {
+    let number = path.to_str().and_then(|path| path.strip_prefix("/dev/fd/"));
+    let Some(inherited) = number.and_then(|number| number.parse().ok()) else {
+        return File::options().create(true).append(true).open(path);
+    };
+    // SAFETY: the call fails on a number that is not open, and else makes a descriptor for us.
+    unsafe {
+        match libc::fcntl(inherited, libc::F_DUPFD_CLOEXEC, 0) {
+            -1 => Err(io::Error::last_os_error()),
+            copy => Ok(File::from_raw_fd(copy)),
+        }
+    }
+}
+
 impl Runtime {
     /// The runtime, or why there is none.
     pub fn get() -> Result<&'static Self> {
@@ -70,10 +87,7 @@ impl Runtime {
 
     fn start() -> std::result::Result<Self, StartError> {
         let settings = Settings::read(|name| std::env::var_os(name))?;
-        let open = |path: PathBuf| {
-            let file = File::options().create(true).append(true).open(&path);
-            file.map_err(|error| StartError::Log(path, error))
-        };
+        let open = |path: PathBuf| open_log(&path).map_err(|error| StartError::Log(path, error));
         let ordinals = 0..settings.gpus.len();
         Ok(Self {
             devices: ordinals.map(|id| Device::new(id, &settings)).collect(),

@@ -43,6 +43,8 @@ pub struct Gpu {
     pub slot: u32,
     /// Sixteen hexadecimal digits, which ROCm uses as the sixteen bytes of the UUID.
     pub uuid: String,
+    /// The compute units that every queue of the process is limited to.
+    pub mask: Option<u64>,
 }
 
 impl Settings {
@@ -71,12 +73,23 @@ impl Settings {
         let mut gpus: Vec<_> = (0..count as u32)
             .map(|slot| Gpu::new(slot, seed.as_encoded_bytes()))
             .collect();
+        let compute_units = number(
+            "TELEWARP_EMULATOR_COMPUTE_UNITS",
+            8,
+            COMPUTE_UNITS,
+            whole,
+            "a number from 1 to 64",
+        )? as u32;
         // ROCr filters first, and takes an empty list for "none". HIP numbers what is left.
-        let lists = [
-            variable("ROCR_VISIBLE_DEVICES"),
-            set("HIP_VISIBLE_DEVICES").or_else(|| set("CUDA_VISIBLE_DEVICES")),
-        ];
-        for list in lists.into_iter().flatten() {
+        if let Some(list) = variable("ROCR_VISIBLE_DEVICES") {
+            gpus = select(&gpus, &list.to_string_lossy());
+        }
+        let masks = set("HSA_CU_MASK").unwrap_or_default();
+        let masks = crate::cu_mask::parse(&masks.to_string_lossy(), gpus.len(), compute_units);
+        for (gpu, mask) in gpus.iter_mut().zip(masks) {
+            gpu.mask = mask;
+        }
+        if let Some(list) = set("HIP_VISIBLE_DEVICES").or_else(|| set("CUDA_VISIBLE_DEVICES")) {
             gpus = select(&gpus, &list.to_string_lossy());
         }
         Ok(Self {
@@ -88,13 +101,7 @@ impl Settings {
                 size,
                 "a size from 1MiB to 256GiB, such as 16GiB",
             )?,
-            compute_units: number(
-                "TELEWARP_EMULATOR_COMPUTE_UNITS",
-                8,
-                COMPUTE_UNITS,
-                whole,
-                "a number from 1 to 64",
-            )? as u32,
+            compute_units,
             strict_barriers: number(
                 "TELEWARP_EMULATOR_STRICT_BARRIERS",
                 0,
@@ -115,7 +122,11 @@ impl Gpu {
                 (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
             });
         let uuid = format!("{hash:016x}");
-        Self { slot, uuid }
+        Self {
+            slot,
+            uuid,
+            mask: None,
+        }
     }
 }
 
@@ -199,6 +210,18 @@ mod tests {
         assert_eq!(slots(&[(ROCR, "3,1"), (HIP, "1")]), [1]);
         let by_uuid = format!("GPU-{}", Gpu::new(2, b"").uuid);
         assert_eq!(slots(&[(ROCR, &by_uuid)]), [2]);
+    }
+
+    #[test]
+    fn a_mask_counts_gpus_after_rocr_has_filtered_and_before_hip_does() {
+        let settings = read(&[
+            ("TELEWARP_EMULATOR_GPUS", "4"),
+            ("ROCR_VISIBLE_DEVICES", "3,2"),
+            ("HIP_VISIBLE_DEVICES", "1"),
+            ("HSA_CU_MASK", "0:0;1:1"),
+        ]);
+        let gpu = &settings.unwrap().gpus[0];
+        assert_eq!((gpu.slot, gpu.mask), (2, Some(2)));
     }
 
     #[test]

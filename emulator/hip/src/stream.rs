@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use telewarp_gfx942::ComputeUnits;
 
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Result, valid};
 use crate::queue::{Command, Fence, Queue};
 
 /// The priority of the most urgent streams.
@@ -90,6 +90,9 @@ impl Stream {
         priority: i32,
         mask: Option<ComputeUnits>,
     ) -> Result<Arc<Self>> {
+        let units = mask.unwrap_or(device.all_units()).0 & device.gpu.mask.unwrap_or(u64::MAX);
+        // Nothing could ever run on such a queue.
+        valid(units != 0)?;
         let priority = priority.clamp(HIGH_PRIORITY, LOW_PRIORITY);
         let queue = match mask {
             Some(_) => Arc::new(Queue::start()?),
@@ -99,7 +102,7 @@ impl Stream {
             device,
             kind,
             priority,
-            units: mask.unwrap_or(device.all_units()),
+            units: ComputeUnits(units),
             queue,
             last: AtomicU64::new(0),
         });

@@ -17,6 +17,9 @@ use crate::stream::Stream;
 /// An asynchronous upload of pageable memory up to this size is staged, and so returns at once.
 const STAGED_BYTES: u64 = 1 << 20;
 
+/// From this size on, memory is zeroed without being written, so that it takes none of the host's.
+const DISCARDED_BYTES: u64 = 2 << 20;
+
 /// Whether the program called the `Async` form.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -179,6 +182,10 @@ pub fn fill<const N: usize>(
     stream.submit(Command::device(move || {
         let view = hip.memory.view(Viewer::Transfers);
         target.touch(&view, device, Access::ReadWrite);
+        let is_large = target.height == 1 && target.width >= DISCARDED_BYTES;
+        if is_large && pattern == [0; N] && hip.memory.discard(target.span()) {
+            return;
+        }
         for row in target.each() {
             for index in 0..target.width as usize / N {
                 // SAFETY: `view` holds the row, and an array of bytes needs no alignment.

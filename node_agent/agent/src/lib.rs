@@ -1,9 +1,14 @@
 //! The agent that offers one server's GPUs to a pool.
 //!
-//! It admits sessions that show a ticket, starts a worker for each of their processes, and does
-//! for workers what they cannot be trusted with: it keeps the accounts of device memory, and it
-//! alone translates kernels and writes the cache. It never loads a GPU's runtime itself.
+//! It admits sessions that show a ticket, starts a confined worker for each of their processes, and
+//! does for workers what they cannot be trusted with: it keeps the accounts of device memory,
+//! and it alone translates kernels and writes the cache. It never loads a GPU's runtime itself.
 
+mod caches;
+mod confinement;
+pub mod job;
+mod kfd;
+mod lobby;
 mod member;
 mod node;
 mod runtime;

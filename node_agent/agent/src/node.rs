@@ -6,17 +6,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use quinn::{Connection, Endpoint, RecvStream};
+use quinn::{Connection, Endpoint, Incoming};
 use telewarp_protocol::control::{AgentCall, Attach, Claim, Claimed, End, WorkerContact};
 use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Identity, Secret, TicketKey};
 use telewarp_protocol::device::DeviceInfo;
-use telewarp_protocol::frame::{Done, FrameReader};
+use telewarp_protocol::frame::Done;
 use telewarp_protocol::quic::{self, Traffic};
 use telewarp_protocol::rpc::{self, Responder};
 use telewarp_protocol::{Failure, FailureKind};
 use telewarp_worker::local::{Probe, Serve};
 
-use crate::session::{Sessions, session_ended};
+use crate::confinement::Confinement;
+use crate::lobby::{self, Lobby, Standing};
+use crate::session::{Session, Sessions, session_ended};
 use crate::worker::Worker;
 use crate::{Runtime, Translator};
 
@@ -27,6 +29,10 @@ const REPORT_TIME: Duration = Duration::from_secs(2);
 pub struct Config {
     /// The worker's executable.
     pub worker: PathBuf,
+    /// The executable of the process that confines a job and starts its workers.
+    pub keeper: PathBuf,
+    /// Whether to refuse to start on a machine that cannot confine workers in full.
+    pub require_confinement: bool,
     pub runtime: Runtime,
     pub translator: Arc<Translator>,
     /// Where the agent listens. Workers listen on the same host.
@@ -39,6 +45,8 @@ pub struct Config {
 pub struct Node {
     config: Config,
     devices: Vec<DeviceInfo>,
+    confinement: Confinement,
+    lobby: Lobby,
     endpoint: Endpoint,
     address: SocketAddr,
     fingerprint: Fingerprint,
@@ -48,14 +56,15 @@ pub struct Node {
 impl Node {
     /// Finds the GPUs and opens the agent's port. It fails with `NO_DEVICE` if there is no GPU.
     pub async fn start(config: Config) -> Result<Arc<Self>, Failure> {
-        let (_, devices) = Worker::start(&config, None, &Probe)
-            .await
-            .map_err(|failure| {
-                let folder = config.runtime.folder().display();
-                FailureKind::NO_DEVICE.because(format_args!(
-                    "found no GPU: the HIP runtime in {folder} reports no device: {failure}"
-                ))
-            })?;
+        let (mut confinement, job) = Confinement::discover(&config).await?;
+        let probed = Worker::spawn(&job).await?.start(&Probe).await;
+        let (_, devices) = probed.map_err(|failure| {
+            let folder = config.runtime.folder().display();
+            FailureKind::NO_DEVICE.because(format_args!(
+                "found no GPU: the HIP runtime in {folder} reports no device: {failure}"
+            ))
+        })?;
+        confinement.adopt(&config, &devices.0)?;
         let identity = Identity::generate();
         let listen = || {
             let socket = UdpSocket::bind(config.listen)?;
@@ -69,6 +78,8 @@ impl Node {
         Ok(Arc::new(Self {
             config,
             devices: devices.0,
+            confinement,
+            lobby: Lobby::default(),
             endpoint,
             address,
             fingerprint: identity.fingerprint(),
@@ -78,6 +89,11 @@ impl Node {
 
     pub fn devices(&self) -> &[DeviceInfo] {
         &self.devices
+    }
+
+    /// What this machine cannot enforce, if anything, in one line for the operator.
+    pub fn confinement_warning(&self) -> Option<String> {
+        self.confinement.warning()
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -91,12 +107,11 @@ impl Node {
     /// Serves the sessions whose tickets `key` vouches for, until [`stop`](Self::stop).
     pub(crate) async fn serve(self: Arc<Self>, key: TicketKey) {
         while let Some(incoming) = self.endpoint.accept().await {
-            let node = self.clone();
-            tokio::spawn(async move {
-                if let Ok(connection) = incoming.await {
-                    node.serve_connection(connection, key).await;
-                }
-            });
+            if self.lobby.is_busy() && !incoming.remote_address_validated() {
+                drop(incoming.retry());
+            } else {
+                tokio::spawn(self.clone().receive(incoming, key));
+            }
         }
     }
 
@@ -107,11 +122,45 @@ impl Node {
         self.endpoint.close(0u8.into(), b"the node is stopping");
     }
 
-    async fn serve_connection(self: Arc<Self>, connection: Connection, key: TicketKey) {
-        while let Ok((request, mut responder)) = rpc::accept(&connection).await {
-            let (node, connection) = (self.clone(), connection.clone());
+    /// Serves a connection until it ends or has outstayed its welcome.
+    async fn receive(self: Arc<Self>, incoming: Incoming, key: TicketKey) {
+        let standing = Standing::default();
+        let mut unwelcome = std::pin::pin!(self.lobby.until_unwelcome(&standing));
+        let connection = tokio::select! {
+            outcome = incoming.into_future() => outcome.ok(),
+            () = &mut unwelcome => None,
+        };
+        if let Some(connection) = connection {
+            tokio::select! {
+                () = self.serve_connection(&connection, &standing, key) => (),
+                () = unwelcome => (),
+            }
+            connection.close(0u8.into(), b"");
+        }
+    }
+
+    async fn serve_connection(
+        self: &Arc<Self>,
+        connection: &Connection,
+        standing: &Standing,
+        key: TicketKey,
+    ) {
+        while let Ok((mut request, mut responder)) = rpc::accept(connection).await {
+            // Requests are read one at a time, so a connection holds at most one that is partial.
+            let Ok(frame) = tokio::time::timeout(lobby::PATIENCE, request.expect()).await else {
+                return;
+            };
+            let call = frame.and_then(|frame| AgentCall::decode(&frame));
+            let (node, connection, standing) = (self.clone(), connection.clone(), standing.clone());
             tokio::spawn(async move {
-                if let Err(failure) = node.serve_call(request, &mut responder, key).await {
+                let served = async {
+                    match call? {
+                        AgentCall::Claim(c) => node.claim(c, &mut responder, &standing, key).await,
+                        AgentCall::Attach(c) => node.attach(c, &mut responder, &standing).await,
+                        AgentCall::End(c) => node.end(c, &mut responder, &standing).await,
+                    }
+                };
+                if let Err(failure) = served.await {
                     responder.fail(&failure).await;
                     if matches!(failure.kind, FailureKind::PROTOCOL | FailureKind::DENIED) {
                         tracing::info!(peer = %connection.remote_address(), %failure, "refused");
@@ -122,24 +171,12 @@ impl Node {
         }
     }
 
-    async fn serve_call(
-        &self,
-        mut request: FrameReader<RecvStream>,
-        responder: &mut Responder,
-        key: TicketKey,
-    ) -> Result<(), Failure> {
-        match AgentCall::decode(&request.expect().await?)? {
-            AgentCall::Claim(claim) => self.claim(claim, responder, key).await,
-            AgentCall::Attach(attach) => self.attach(attach, responder).await,
-            AgentCall::End(end) => self.end(end, responder).await,
-        }
-    }
-
     /// Runs a session for as long as its holder keeps the call open.
     async fn claim(
         &self,
         claim: Claim,
         responder: &mut Responder,
+        standing: &Standing,
         key: TicketKey,
     ) -> Result<(), Failure> {
         let now = SystemTime::now()
@@ -148,6 +185,7 @@ impl Node {
             .as_secs();
         let terms = key.verify(&claim.ticket, self.fingerprint, now)?;
         let session = self.sessions.start(terms)?;
+        let _pass = standing.pass();
         let secret = session.secret;
         if responder.send(&Claimed { secret }).await.is_ok() {
             tokio::select! {
@@ -160,8 +198,14 @@ impl Node {
     }
 
     /// Ends a session for a holder that wants to know when its GPUs are free again.
-    async fn end(&self, end: End, responder: &mut Responder) -> Result<(), Failure> {
+    async fn end(
+        &self,
+        end: End,
+        responder: &mut Responder,
+        standing: &Standing,
+    ) -> Result<(), Failure> {
         let session = self.sessions.find(end.session, end.secret)?;
+        let _pass = standing.pass();
         self.sessions.end(&session).await;
         // With the schedulers down, nobody could be given the GPUs anyway.
         let acknowledged = self.sessions.until_acknowledged(end.session);
@@ -170,21 +214,26 @@ impl Node {
     }
 
     /// Runs a worker for as long as its client keeps the call open, and says why it ended.
-    async fn attach(&self, attach: Attach, responder: &mut Responder) -> Result<(), Failure> {
+    async fn attach(
+        &self,
+        attach: Attach,
+        responder: &mut Responder,
+        standing: &Standing,
+    ) -> Result<(), Failure> {
         let session = self.sessions.find(attach.session, attach.secret)?;
+        let _pass = standing.pass();
         let shares = &session.terms.devices;
         let devices = shares.iter().map(|share| self.describe(share));
         let devices = devices.collect::<Result<_, _>>()?;
-        let indices: Vec<_> = shares.iter().map(|share| share.index).collect();
         let ports = &self.config.worker_ports;
         let order = Serve {
             secret: Secret::random(),
             host: self.address.ip(),
             ports: [*ports.start(), *ports.end()],
-            devices: indices.len() as u32,
+            devices: shares.len() as u32,
         };
         let mut account = session.open_account()?;
-        let (worker, listening) = Worker::start(&self.config, Some(&indices), &order).await?;
+        let (worker, listening) = self.spawn_worker(&session).await?.start(&order).await?;
         let contact = WorkerContact {
             port: listening.port,
             fingerprint: listening.fingerprint,
@@ -200,9 +249,22 @@ impl Node {
             }
             session_ended()
         };
+        let meter = self.confinement.meter(&self.config, shares);
         Err(worker
-            .serve(&mut account, &self.config.translator, stop)
+            .serve(&mut account, meter, &self.config.translator, stop)
             .await)
+    }
+
+    /// Adds a worker to the session's job, which starts with its first.
+    async fn spawn_worker(&self, session: &Session) -> Result<Worker, Failure> {
+        let shares = &session.terms.devices;
+        match &mut *session.job.lock().await {
+            Some(job) => Worker::spawn(job).await,
+            none => {
+                let job = self.confinement.job(&self.config, shares).await?;
+                Worker::spawn(none.insert(job)).await
+            }
+        }
     }
 
     /// A device as the session that has this share of it sees it.

@@ -2,10 +2,16 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
+use telewarp_protocol::credentials::DeviceShare;
 use telewarp_protocol::{Failure, FailureKind};
 use tempfile::TempDir;
+
+use crate::job::Plan;
+use crate::kfd;
 
 const LIBRARY: &str = "libamdhip64.so";
 
@@ -27,6 +33,22 @@ const INHERITED_PREFIXES: [&str; 6] = [
 
 const VISIBLE_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
 
+/// ROCr puts this mask on every queue of a process, whichever library makes it.
+const COMPUTE_UNIT_MASK: &str = "HSA_CU_MASK";
+
+/// Would undo that, so it is not inherited.
+const SKIP_MASK: &str = "HSA_CU_MASK_SKIP_INIT";
+
+/// The host memory that a worker may write: its runtime, its modules and its staging buffers.
+const WORKER_HOST_BYTES: u64 = 16 << 30;
+
+/// The devices that a session's workers see.
+pub(crate) struct View<'a> {
+    pub shares: &'a [DeviceShare],
+    /// Their places among themselves, if the workers can find no other GPU.
+    pub ranks: Option<Vec<usize>>,
+}
+
 /// An installation of HIP: ROCm's, or the emulator's.
 #[derive(Debug)]
 pub struct Runtime {
@@ -36,6 +58,10 @@ pub struct Runtime {
     /// The devices that the operator limited the agent to.
     visible: Option<String>,
     settings: Vec<(&'static str, String)>,
+    /// The kernel's driver in sysfs. Without one, device memory is the host's.
+    driver: Option<&'static Path>,
+    /// The variables that name a file for it to append to.
+    logs: &'static [&'static str],
 }
 
 impl Runtime {
@@ -66,6 +92,8 @@ impl Runtime {
                 ("TELEWARP_EMULATOR_GPUS", gpus.to_string()),
                 ("TELEWARP_EMULATOR_SEED", seed.to_owned()),
             ],
+            driver: None,
+            logs: &["TELEWARP_EMULATOR_LOG"],
         }
     }
 
@@ -90,7 +118,10 @@ impl Runtime {
         };
         let make_alias = || {
             let alias = TempDir::with_prefix("telewarp-rocm-")?;
-            std::os::unix::fs::symlink(folder.join(name), alias.path().join(LIBRARY))?;
+            let library = folder.canonicalize()?.join(name);
+            symlink(library, alias.path().join(LIBRARY))?;
+            // Workers may run as another user.
+            fs::set_permissions(&alias, Permissions::from_mode(0o755))?;
             Ok::<_, std::io::Error>(alias)
         };
         let alias = (name != LIBRARY).then(make_alias).transpose();
@@ -99,31 +130,72 @@ impl Runtime {
             folder,
             visible: env::var(VISIBLE_DEVICES).ok(),
             settings: Vec::new(),
+            driver: Some(Path::new(kfd::SYSFS)),
+            logs: &[],
         })
     }
 
-    /// The whole environment of a worker that sees `devices`, or all of the node's.
-    pub(crate) fn environment(&self, devices: Option<&[u32]>) -> Vec<(OsString, OsString)> {
+    pub(crate) fn driver(&self) -> Option<&Path> {
+        self.driver
+    }
+
+    /// The most host memory that a worker with these shares may write.
+    pub(crate) fn host_memory_for(&self, shares: &[DeviceShare]) -> u64 {
+        let on_host = shares.iter().filter(|_| self.driver.is_none());
+        on_host.fold(WORKER_HOST_BYTES, |sum, share| {
+            sum.saturating_add(share.memory_bytes)
+        })
+    }
+
+    /// What a job must reach in order to load this runtime.
+    pub(crate) fn plan(&self) -> Plan {
+        let alias = self.alias.iter().map(|alias| alias.path().into());
+        let libraries: Vec<PathBuf> = alias.chain([self.folder.clone()]).collect();
+        // The library may be a link into another folder.
+        let library = libraries[0].join(LIBRARY).canonicalize().ok();
+        let home = library.and_then(|library| Some(library.parent()?.into()));
+        Plan {
+            libraries,
+            readable: home.into_iter().collect(),
+            devices: self.driver.iter().map(|_| "/dev/kfd".into()).collect(),
+            logs: self.logs.iter().map(|&name| name.into()).collect(),
+            ..Plan::default()
+        }
+    }
+
+    /// The environment of a worker that has `view`, or that sees all of the node's devices.
+    pub(crate) fn environment(&self, view: Option<&View<'_>>) -> Vec<(OsString, OsString)> {
         let is_inherited = |name: &OsString| {
             let starts = |prefix: &&str| name.as_encoded_bytes().starts_with(prefix.as_bytes());
-            INHERITED_PREFIXES.iter().any(starts)
+            INHERITED_PREFIXES.iter().any(starts) && name != COMPUTE_UNIT_MASK && name != SKIP_MASK
         };
         let mut variables: Vec<_> = env::vars_os().filter(|(n, _)| is_inherited(n)).collect();
-        let mut search_path = OsString::new();
-        if let Some(alias) = &self.alias {
-            search_path.extend([alias.path().as_os_str(), ":".as_ref()]);
-        }
-        search_path.push(&self.folder);
-        variables.push(("LD_LIBRARY_PATH".into(), search_path));
-        let visible = match devices {
-            Some(devices) => Some(select(self.visible.as_deref(), devices)),
-            None => self.visible.clone(),
-        };
+        let visible = view.map(|view| match &view.ranks {
+            Some(ranks) => list(ranks),
+            None => {
+                let indices: Vec<_> = view.shares.iter().map(|share| share.index).collect();
+                select(self.visible.as_deref(), &indices)
+            }
+        });
+        let visible = visible.or_else(|| self.visible.clone());
         let visible = visible.map(|list| (VISIBLE_DEVICES, list));
-        let settings = self.settings.iter().cloned().chain(visible);
+        let mask = view.map(|view| (COMPUTE_UNIT_MASK, mask(view.shares)));
+        let settings = self.settings.iter().cloned().chain(visible).chain(mask);
         variables.extend(settings.map(|(name, value)| (name.into(), value.into())));
         variables
     }
+}
+
+/// The compute units of `shares` in ROCr's syntax, where a GPU's number counts among the visible.
+fn mask(shares: &[DeviceShare]) -> String {
+    let units = shares.iter().map(|share| &share.compute_units).enumerate();
+    let limited = units.filter(|(_, units)| !units.is_empty());
+    let sets = limited.map(|(gpu, units)| format!("{gpu}:{}", list(units)));
+    sets.collect::<Vec<_>>().join(";")
+}
+
+fn list(numbers: &[impl ToString]) -> String {
+    Vec::from_iter(numbers.iter().map(ToString::to_string)).join(",")
 }
 
 /// ROCm's names for `devices`, which count within the list that the agent itself was given.
@@ -149,12 +221,21 @@ mod tests {
     fn a_runtime_only_installation_gets_the_unversioned_name() {
         let prefix = TempDir::new().unwrap();
         let library = prefix.path().join("lib/libamdhip64.so.7");
-        std::fs::create_dir(library.parent().unwrap()).unwrap();
-        std::fs::write(&library, "").unwrap();
+        fs::create_dir(library.parent().unwrap()).unwrap();
+        fs::write(&library, "").unwrap();
         let runtime = Runtime::rocm_at(prefix.path()).unwrap();
-        let environment = runtime.environment(None);
-        let search_path = environment.iter().find(|(n, _)| n == "LD_LIBRARY_PATH");
-        let first = env::split_paths(&search_path.unwrap().1).next().unwrap();
+        let first = &runtime.plan().libraries[0];
         assert_eq!(first.join(LIBRARY).read_link().unwrap(), library);
+    }
+
+    #[test]
+    fn a_mask_counts_gpus_as_the_worker_sees_them() {
+        let shares = [(5, vec![2, 3]), (0, vec![]), (1, vec![7])];
+        let shares = shares.map(|(index, compute_units)| DeviceShare {
+            index,
+            memory_bytes: 1,
+            compute_units,
+        });
+        assert_eq!(mask(&shares), "0:2,3;2:7");
     }
 }

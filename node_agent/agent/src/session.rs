@@ -12,6 +12,8 @@ use telewarp_protocol::pool::Ended;
 use telewarp_protocol::{Failure, FailureKind};
 use tokio::sync::{Notify, Semaphore, watch};
 
+use crate::job::Job;
+
 /// The most ended sessions in one heartbeat.
 const MAX_REPORTED: usize = 32;
 
@@ -62,6 +64,7 @@ impl Sessions {
             peak: AtomicU64::new(0),
             places: Semaphore::new(MAX_WORKERS),
             ended: watch::Sender::new(false),
+            job: Default::default(),
             terms,
         });
         state.running.insert(id, session.clone());
@@ -156,12 +159,18 @@ pub(crate) struct Session {
     /// One permit for each worker that it may still start.
     places: Semaphore,
     ended: watch::Sender<bool>,
+    /// Where its workers run, from the first one on.
+    pub job: tokio::sync::Mutex<Option<Job>>,
 }
 
 impl Session {
     async fn end(&self) {
         self.ended.send_replace(true);
         drop(self.places.acquire_many(MAX_WORKERS as u32).await);
+        let mut job = self.job.lock().await;
+        if let Some(job) = job.take() {
+            job.end().await;
+        }
     }
 
     pub async fn until_ended(&self) {
@@ -179,10 +188,14 @@ impl Session {
                 "a session can have {MAX_WORKERS} processes that use a node at once"
             ))
         })?;
+        if self.has_ended() {
+            return Err(session_ended());
+        }
         place.forget();
         Ok(Account {
             session: self.clone(),
             used: vec![0; self.terms.devices.len()],
+            undeclared: vec![0; self.terms.devices.len()],
         })
     }
 }
@@ -191,9 +204,16 @@ impl Session {
 pub(crate) struct Account {
     session: Arc<Session>,
     used: Vec<u64>,
+    /// The part of that which the worker was found to hold, and never asked for.
+    undeclared: Vec<u64>,
 }
 
 impl Account {
+    /// Whose account it is.
+    pub fn tenant(&self) -> &str {
+        &self.session.terms.tenant
+    }
+
     /// How much of the session's share of a device no worker holds.
     pub fn remaining(&self, device: u32) -> Result<u64, Failure> {
         Ok(self.share(device)? - self.session.used.lock()[device as usize])
@@ -219,11 +239,28 @@ impl Account {
     /// Gives memory back. A worker cannot give back more than it holds.
     pub fn refund(&mut self, device: u32, bytes: u64) -> Result<(), Failure> {
         self.share(device)?;
-        let own = &mut self.used[device as usize];
-        let bytes = bytes.min(*own);
-        *own -= bytes;
-        self.session.used.lock()[device as usize] -= bytes;
+        let index = device as usize;
+        self.release(index, bytes.min(self.used[index] - self.undeclared[index]));
         Ok(())
+    }
+
+    /// Charges for whatever part of the `measured` bytes the worker has not asked for.
+    pub fn settle(&mut self, device: u32, measured: u64) -> Result<(), Failure> {
+        self.share(device)?;
+        let index = device as usize;
+        let before = self.undeclared[index];
+        let now = measured.saturating_sub(self.used[index] - before);
+        match now.checked_sub(before) {
+            Some(more) => self.charge(device, more)?,
+            None => self.release(index, before - now),
+        }
+        self.undeclared[index] = now;
+        Ok(())
+    }
+
+    fn release(&mut self, index: usize, bytes: u64) {
+        self.used[index] -= bytes;
+        self.session.used.lock()[index] -= bytes;
     }
 
     fn share(&self, device: u32) -> Result<u64, Failure> {
@@ -243,12 +280,12 @@ impl Drop for Account {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use telewarp_protocol::credentials::{DeviceShare, Fingerprint};
 
     use super::*;
 
-    fn terms() -> Terms {
+    pub fn terms() -> Terms {
         Terms {
             session: SessionId(7),
             tenant: "team".into(),

@@ -1,36 +1,49 @@
 //! Translating kernels for workers, through the cache.
 
+use std::collections::HashMap;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use telewarp_protocol::{Failure, FailureKind};
-use telewarp_translator::cache::{Cache, Outcome};
+use telewarp_translator::cache::{Cache, DEFAULT_CAPACITY, Outcome};
 use telewarp_translator::{Error, Toolchain};
 use telewarp_worker::local::{Translate, Translation};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use crate::caches::Caches;
 
 /// The stack of a thread that translates: ample for the deepest nesting that the reader accepts.
 const STACK_BYTES: usize = 64 << 20;
 
-/// The translator, with its compiler and its cache.
+/// The translator, with its compiler and a cache for each tenant.
 pub struct Translator {
     llvm_hints: Vec<PathBuf>,
     /// Found when first needed, so that a program that launches nothing does not wait for it.
     toolchain: OnceLock<Result<Toolchain, Failure>>,
+    caches: Caches,
+    tenants: Mutex<HashMap<String, Arc<Tenant>>>,
+    /// One permit for each core but one, for whichever tenant asks first.
+    spare_cores: Arc<Semaphore>,
+}
+
+struct Tenant {
     cache: Cache,
-    /// One permit for each core.
-    cores: Semaphore,
+    /// One translation that never waits for another tenant's.
+    own_core: Arc<Semaphore>,
 }
 
 impl Translator {
     /// A translator that also looks for LLVM under `llvm_hints`, and caches in `cache`.
     pub fn new(llvm_hints: Vec<PathBuf>, cache: PathBuf) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             llvm_hints,
             toolchain: OnceLock::new(),
-            cache: Cache::open(cache),
-            cores: Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get)),
+            caches: Caches::new(cache, DEFAULT_CAPACITY),
+            tenants: Mutex::default(),
+            spare_cores: Arc::new(Semaphore::new(cores - 1)),
         }
     }
 
@@ -46,33 +59,63 @@ impl Translator {
     /// Answers a worker's request with the kernel's description and its code object.
     pub(crate) async fn translate(
         self: Arc<Self>,
+        tenant: String,
         ptx: Vec<u8>,
         request: Translate,
     ) -> Result<(Translation, Vec<u8>), Failure> {
-        let _core = self.cores.acquire().await;
+        let tenant = self.tenant(tenant);
+        let core = self.core_for(&tenant).await;
         let (sender, outcome) = oneshot::channel();
-        let translator = self.clone();
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        let started = thread.spawn(move || sender.send(translator.translate_here(&ptx, &request)));
+        let started = thread.spawn(move || {
+            // The core is taken for as long as the work lasts, even if its worker is gone.
+            let _core = core;
+            sender.send(self.translate_here(&tenant.cache, &ptx, &request))
+        });
         started.map_err(|error| FailureKind::INTERNAL.because(error))?;
         let panicked = |_| FailureKind::INTERNAL.because("the translator hit a bug in Telewarp");
         outcome.await.map_err(panicked)?
     }
 
+    fn tenant(&self, name: String) -> Arc<Tenant> {
+        let mut tenants = self.tenants.lock();
+        let tenant = tenants.entry(name).or_insert_with_key(|name| {
+            Arc::new(Tenant {
+                cache: self.caches.of(name),
+                own_core: Arc::new(Semaphore::new(1)),
+            })
+        });
+        tenant.clone()
+    }
+
+    async fn core_for(&self, tenant: &Tenant) -> OwnedSemaphorePermit {
+        let permit = tokio::select! {
+            biased;
+            own = tenant.own_core.clone().acquire_owned() => own,
+            spare = self.spare_cores.clone().acquire_owned() => spare,
+        };
+        permit.expect("nothing closes these")
+    }
+
     fn translate_here(
         &self,
+        cache: &Cache,
         ptx: &[u8],
         request: &Translate,
     ) -> Result<(Translation, Vec<u8>), Failure> {
         let malformed = |error| FailureKind::PROTOCOL.because(error);
         let options = serde_json::from_str(&request.options).map_err(malformed)?;
-        let (kernel, outcome) = (self.cache)
+        let (kernel, outcome) = cache
             .get_or_translate(ptx, &request.kernel, &options, self.toolchain()?)
             .map_err(classify)?;
         let translation = Translation {
             info: serde_json::to_string(&kernel.info).map_err(malformed)?,
             cached: outcome == Outcome::Hit,
         };
+        if !translation.cached {
+            let bytes = translation.info.len() + kernel.code_object.len();
+            self.caches.grew(bytes as u64);
+        }
         Ok((translation, kernel.code_object))
     }
 }
@@ -86,4 +129,27 @@ fn classify(error: Error) -> Failure {
         Error::Toolchain(_) | Error::Bug(_) => FailureKind::INTERNAL,
     };
     kind.because(error)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_tenant_that_takes_every_core_does_not_hold_up_another() {
+        let translator = Translator::new(Vec::new(), PathBuf::new());
+        let core = async |name: &str| {
+            let tenant = translator.tenant(name.into());
+            (tokio::time::timeout(Duration::ZERO, translator.core_for(&tenant)).await).ok()
+        };
+        let mut taken = Vec::new();
+        while let Some(core) = core("greedy").await {
+            taken.push(core);
+        }
+        let cores = std::thread::available_parallelism().unwrap();
+        assert_eq!(taken.len(), cores.get());
+        assert!(core("modest").await.is_some());
+    }
 }

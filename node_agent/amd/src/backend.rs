@@ -1,8 +1,11 @@
 //! The worker's device interface, put together from this crate's parts.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
@@ -18,6 +21,8 @@ use crate::stream::{Event, Stream};
 pub struct Hip {
     devices: Vec<DeviceInfo>,
     borders: Borders,
+    /// For each device that has had memory mapped, the stream that clears it.
+    cleaners: Mutex<HashMap<u32, Stream>>,
 }
 
 impl Backend for Hip {
@@ -32,6 +37,7 @@ impl Backend for Hip {
         Ok(Self {
             devices: device::discover()?,
             borders: Borders::default(),
+            cleaners: Mutex::default(),
         })
     }
 
@@ -49,7 +55,15 @@ impl Backend for Hip {
 
     fn map(&self, device: u32, address: Address, bytes: u64) -> Result<Mapping, Failure> {
         let all = 0..self.devices.len() as u32;
-        Mapping::new(device, all, address, bytes as usize, &self.borders)
+        let mapping = Mapping::new(device, all, address, bytes as usize, &self.borders)?;
+        let units = self.devices[device as usize].compute_units;
+        let mut cleaners = self.cleaners.lock();
+        let cleaner = match cleaners.entry(device) {
+            Entry::Occupied(cleaner) => cleaner.into_mut(),
+            Entry::Vacant(place) => place.insert(Stream::apart(device, units)?),
+        };
+        cleaner.clear(address, bytes as usize)?;
+        Ok(mapping)
     }
 
     fn pin(&self, bytes: usize) -> Result<Pinned, Failure> {

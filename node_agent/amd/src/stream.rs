@@ -1,10 +1,12 @@
 //! Streams and events.
 
 use telewarp_protocol::Failure;
+use telewarp_protocol::handle::Address;
 
 use crate::hip::{self, Owned, call, hipStream_t, ihipEvent_t, ihipStream_t};
+use crate::memory::pointer;
 
-/// A non-blocking stream. HIP's blocking ones would make every `hipMemMap` wait for them.
+/// A stream. The client's are non-blocking: every `hipMemMap` waits for the blocking ones.
 pub struct Stream {
     device: u32,
     stream: Owned<ihipStream_t>,
@@ -26,6 +28,27 @@ impl Stream {
             Owned::new(create, hip::hipStreamDestroy)
         }?;
         Ok(Self { device, stream })
+    }
+
+    /// A stream that shares its hardware queue with no other, so no kernel of the client's can hold
+    /// it up. HIP gives that to a stream with a mask, which ROCr cuts down to the session's units.
+    pub fn apart(device: u32, compute_units: u32) -> Result<Self, Failure> {
+        hip::use_device(device)?;
+        let mask = vec![u32::MAX; compute_units.div_ceil(u32::BITS) as usize];
+        let (words, mask) = (mask.len() as u32, mask.as_ptr());
+        // SAFETY: these two functions make and free a stream, and the mask has that many words.
+        let stream = unsafe {
+            let create = |raw: &mut _| call!(hipExtStreamCreateWithCUMask(raw, words, mask));
+            Owned::new(create, hip::hipStreamDestroy)
+        }?;
+        Ok(Self { device, stream })
+    }
+
+    /// Sets mapped memory to zero, and waits until it is.
+    pub fn clear(&self, start: Address, bytes: usize) -> Result<(), Failure> {
+        // SAFETY: the stream is alive, and the range is one mapping of device memory.
+        unsafe { call!(hipMemsetD8Async(pointer(start), 0, bytes, self.enter()?)) }?;
+        self.synchronize()
     }
 
     /// The stream's handle, with its device made current.

@@ -66,6 +66,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Keeps `addresses` for mappings. It fails with `ADDRESSES_TAKEN` if any is in use.
     fn reserve(&self, addresses: Range<Address>) -> Result<(), Failure>;
+    /// Maps memory that reads as zero: whoever had it before may be another tenant.
     fn map(&self, device: u32, address: Address, bytes: u64) -> Result<Self::Mapping, Failure>;
     fn pin(&self, bytes: usize) -> Result<Self::Pinned, Failure>;
 

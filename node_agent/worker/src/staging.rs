@@ -2,9 +2,11 @@
 //!
 //! A stream has two, so that the network fills one while the device drains the other.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use parking_lot::Mutex;
-use telewarp_protocol::Failure;
 use telewarp_protocol::handle::Address;
+use telewarp_protocol::{Failure, FailureKind};
 
 use crate::Backend;
 use crate::lane::Lane;
@@ -15,8 +17,38 @@ pub(crate) const BUFFER_BYTES: usize = 1 << 20;
 /// Small copies start this far apart, since copy engines are quicker from aligned addresses.
 const ALIGNMENT: usize = 64;
 
-/// The buffers of streams that are gone. None is ever freed: that would wait for every stream.
-pub(crate) type BufferPool<B> = Mutex<Vec<<B as Backend>::Pinned>>;
+/// The most buffers that a worker pins: the host cannot page them out.
+const MAX_BUFFERS: usize = 4096;
+
+/// Where buffers come from. None is ever freed: that would wait for every stream.
+pub(crate) struct BufferPool<B: Backend> {
+    /// Those of streams that are gone.
+    spare: Mutex<Vec<B::Pinned>>,
+    pinned: AtomicUsize,
+}
+
+impl<B: Backend> Default for BufferPool<B> {
+    fn default() -> Self {
+        Self {
+            spare: Mutex::default(),
+            pinned: AtomicUsize::new(0),
+        }
+    }
+}
+
+impl<B: Backend> BufferPool<B> {
+    fn take(&self, backend: &B) -> Result<B::Pinned, Failure> {
+        if let Some(buffer) = self.spare.lock().pop() {
+            return Ok(buffer);
+        }
+        if self.pinned.fetch_add(1, Ordering::Relaxed) >= MAX_BUFFERS {
+            return Err(FailureKind::OUT_OF_MEMORY.because(format_args!(
+                "the process's streams hold all {MAX_BUFFERS} staging buffers; destroy some streams"
+            )));
+        }
+        backend.pin(BUFFER_BYTES)
+    }
+}
 
 /// One stream's buffers, each taken when first needed.
 pub(crate) struct Staging<B: Backend> {
@@ -78,15 +110,14 @@ impl<B: Backend> Staging<B> {
     /// Returns the buffers of a stream whose work is done.
     pub fn give_back(&mut self, pool: &BufferPool<B>) {
         let previous = self.previous.take().map(|(buffer, _)| buffer);
-        (pool.lock()).extend(self.current.take().into_iter().chain(previous));
+        (pool.spare.lock()).extend(self.current.take().into_iter().chain(previous));
     }
 
     fn current(&mut self, lane: &Lane<B>) -> Result<&mut B::Pinned, Failure> {
         let buffer = match self.current.take() {
-            Some(buffer) => Some(buffer),
-            None => lane.common.buffers.lock().pop(),
+            Some(buffer) => buffer,
+            None => lane.common.buffers.take(lane.backend())?,
         };
-        let buffer = buffer.map_or_else(|| lane.backend().pin(BUFFER_BYTES), Ok)?;
         Ok(self.current.insert(buffer))
     }
 

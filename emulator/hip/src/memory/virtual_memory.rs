@@ -222,6 +222,15 @@ impl Memory {
         Ok(())
     }
 
+    /// Zeroes `span` by giving its pages back, if it is whole private pages of one mapping.
+    pub fn discard(&self, span: Span) -> bool {
+        let state = self.state.lock();
+        let region = state.region(span.start);
+        let region = region.filter(|r| span == span.whole_pages() && r.span.contains(span));
+        matches!(region.map(|region| &region.kind), Some(Kind::Mapped(mapped))
+            if mapped.physical.place().is_some() && mapped.reservation.discard(span).is_ok())
+    }
+
     /// `hipMemGetAccess`.
     pub fn access(&self, address: Address, device: &Device) -> Result<Option<Access>> {
         match self.state.lock().region(address).map(|region| &region.kind) {

@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use telewarp_protocol::command::MAX_MODULE_BYTES;
 use telewarp_protocol::frame::{self, Done, FrameReader, Payload, lost};
 use telewarp_protocol::handle::Number;
@@ -23,7 +24,7 @@ const MAX_TRANSLATIONS: usize = 4;
 pub(super) async fn answer(
     calls: &mut FrameReader<OwnedReadHalf>,
     answers: &mut OwnedWriteHalf,
-    account: &mut Account,
+    account: &Mutex<&mut Account>,
     translator: &Arc<Translator>,
 ) -> Result<Infallible, Failure> {
     let mut translations = JoinSet::new();
@@ -41,13 +42,17 @@ pub(super) async fn answer(
             }
         };
         let answer = match call {
-            WorkerCall::Charge(c) => {
-                reply(number, account.charge(c.device, c.bytes).map(|()| Done))
+            WorkerCall::Charge(c) => reply(
+                number,
+                account.lock().charge(c.device, c.bytes).map(|()| Done),
+            ),
+            WorkerCall::Refund(c) => reply(
+                number,
+                account.lock().refund(c.device, c.bytes).map(|()| Done),
+            ),
+            WorkerCall::Balance(c) => {
+                reply(number, account.lock().remaining(c.device).map(Remaining))
             }
-            WorkerCall::Refund(c) => {
-                reply(number, account.refund(c.device, c.bytes).map(|()| Done))
-            }
-            WorkerCall::Balance(c) => reply(number, account.remaining(c.device).map(Remaining)),
             WorkerCall::Piece(piece) => {
                 if attachment.len() + piece.0.len() > MAX_MODULE_BYTES {
                     return Err(FailureKind::PROTOCOL.because("its module is over the limit"));
@@ -56,7 +61,9 @@ pub(super) async fn answer(
                 continue;
             }
             WorkerCall::Translate(request) => {
-                let job = (translator.clone()).translate(std::mem::take(&mut attachment), request);
+                let tenant = account.lock().tenant().to_owned();
+                let ptx = std::mem::take(&mut attachment);
+                let job = translator.clone().translate(tenant, ptx, request);
                 translations.spawn(async move { translation_reply(number, job.await) });
                 continue;
             }

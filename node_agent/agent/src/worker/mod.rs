@@ -2,23 +2,24 @@
 
 mod calls;
 mod death;
+mod meter;
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use telewarp_protocol::frame::{self, Call, FrameReader};
 use telewarp_protocol::{Failure, FailureKind};
 use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::process::{Child, Command};
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
 use tokio::task::JoinHandle;
 
 use self::death::LastWords;
+pub(crate) use self::meter::Meter;
+use crate::Translator;
+use crate::job::{Job, Process};
 use crate::session::Account;
-use crate::{Config, Translator};
 
 /// How long a GPU's runtime may take to start. ROCm needs seconds on a server with many GPUs.
 const START_TIME: Duration = Duration::from_secs(60);
@@ -28,30 +29,22 @@ const EXIT_TIME: Duration = Duration::from_secs(2);
 
 /// A running worker. Dropping it kills the process.
 pub(crate) struct Worker {
-    process: Child,
+    process: Process,
     from_worker: FrameReader<OwnedReadHalf>,
     to_worker: OwnedWriteHalf,
     last_words: JoinHandle<LastWords>,
 }
 
 impl Worker {
-    /// Starts a worker that sees `devices`, or all of the node's, and has it carry out `order`.
-    pub async fn start<O: Call>(
-        config: &Config,
-        devices: Option<&[u32]>,
-        order: &O,
-    ) -> Result<(Self, O::Reply), Failure> {
-        let mut worker = Self::spawn(config, devices).map_err(|error| {
-            let program = config.worker.display();
-            FailureKind::INTERNAL.because(format_args!("cannot start {program}: {error}"))
-        })?;
+    /// Has a new worker carry out `order`.
+    pub async fn start<O: Call>(mut self, order: &O) -> Result<(Self, O::Reply), Failure> {
         let exchange = async {
-            frame::write(&mut worker.to_worker, order).await?;
-            Ok::<_, Failure>(worker.from_worker.expect().await?.decode_reply())
+            frame::write(&mut self.to_worker, order).await?;
+            Ok::<_, Failure>(self.from_worker.expect().await?.decode_reply())
         };
         match tokio::time::timeout(START_TIME, exchange).await {
-            Ok(Ok(reply)) => Ok((worker, reply?)),
-            Ok(Err(_)) => Err(worker.bury().await),
+            Ok(Ok(reply)) => Ok((self, reply?)),
+            Ok(Err(_)) => Err(self.bury().await),
             Err(_) => Err(FailureKind::INTERNAL.because(format_args!(
                 "the GPU's runtime did not start within {} s",
                 START_TIME.as_secs()
@@ -59,24 +52,18 @@ impl Worker {
         }
     }
 
-    fn spawn(config: &Config, devices: Option<&[u32]>) -> io::Result<Self> {
+    /// Adds a worker to `job`.
+    pub async fn spawn(job: &Job) -> Result<Self, Failure> {
+        let failed = |e| FailureKind::INTERNAL.because(format_args!("cannot start a worker: {e}"));
+        Self::connect(job).await.map_err(failed)
+    }
+
+    async fn connect(job: &Job) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let (from_worker, to_worker) = UnixStream::from_std(ours)?.into_split();
-        let mut command = Command::new(&config.worker);
-        command
-            .env_clear()
-            .envs(config.runtime.environment(devices))
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            // The terminal's signals are for the program, which may want its GPU a little longer.
-            .process_group(0)
-            .kill_on_drop(true);
-        // SAFETY: `setrlimit` is safe to call between fork and exec.
-        unsafe { command.pre_exec(forbid_core_dumps) };
-        let mut process = command.spawn()?;
-        let errors = process.stderr.take().expect("it was piped above");
+        let (their_errors, errors) = pipe::pipe()?;
+        let process = (job.spawn(theirs.into(), their_errors.into_blocking_fd()?)).await?;
         Ok(Self {
             process,
             from_worker: FrameReader::new(from_worker),
@@ -90,9 +77,11 @@ impl Worker {
     pub async fn serve(
         mut self,
         account: &mut Account,
+        meter: Meter,
         translator: &Arc<Translator>,
         stop: impl Future<Output = Failure>,
     ) -> Failure {
+        let account = &Mutex::new(account);
         let calls = calls::answer(
             &mut self.from_worker,
             &mut self.to_worker,
@@ -101,36 +90,26 @@ impl Worker {
         );
         let reason = tokio::select! {
             reason = stop => reason,
+            failure = meter.until_over(self.process.id(), account) => {
+                failure.context("the worker was stopped")
+            }
             Err(failure) = calls => match failure.kind {
                 FailureKind::UNREACHABLE => return self.bury().await,
                 _ => failure.context("the worker was stopped"),
             },
         };
-        drop(self.process.kill().await);
+        self.process.kill().await;
         reason
     }
 
     /// Reaps a worker that is ending by itself, and says why it did.
     async fn bury(mut self) -> Failure {
-        if (tokio::time::timeout(EXIT_TIME, self.process.wait()).await).is_err() {
-            drop(self.process.kill().await);
-        }
-        let status = self.process.wait().await.ok();
+        let status = match tokio::time::timeout(EXIT_TIME, self.process.wait()).await {
+            Ok(status) => status,
+            Err(_) => self.process.kill().await,
+        };
         let last_words = tokio::time::timeout(EXIT_TIME, self.last_words).await;
         let last_words = last_words.ok().and_then(Result::ok).unwrap_or_default();
         last_words.explain(status)
-    }
-}
-
-/// A GPU fault aborts the worker, and its memory is a tenant's: no image of it is to be written.
-fn forbid_core_dumps() -> io::Result<()> {
-    let none = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: `none` outlives the call.
-    match unsafe { libc::setrlimit(libc::RLIMIT_CORE, &none) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
     }
 }
