@@ -2,7 +2,11 @@
 
 mod bad_input;
 mod cleanup;
+mod configuration;
+mod confinement;
 mod costs;
+mod isolation;
+mod operating;
 mod programs;
 mod real_hip;
 mod run;

@@ -4,8 +4,8 @@
 //! executable implements [`Backend`] and calls [`main`].
 //!
 //! Three kinds of thread do the work. The main thread runs the network. The dispatcher reads
-//! commands in order and never waits for a device or for the client. Whatever must wait goes to
-//! the lane of its stream, which borrows a thread for as long as it has a queue.
+//! commands in order and never waits for the client or for its work on a device. Whatever must wait
+//! goes to the lane of its stream, which borrows a thread for as long as it has a queue.
 
 mod agent;
 mod backend;
