@@ -1,0 +1,149 @@
+//! What a pool says about itself.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Quota;
+
+/// The pool as one token may see it. A tenant sees its own sessions and requests, and no node.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    /// By name.
+    pub nodes: Vec<NodeStatus>,
+    /// Oldest first.
+    pub sessions: Vec<SessionStatus>,
+    /// By position.
+    pub queue: Vec<QueueStatus>,
+}
+
+/// A node and its GPUs.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct NodeStatus {
+    pub name: String,
+    pub address: String,
+    pub state: NodeState,
+    /// Whether it is drained. That holds while it is down too.
+    pub draining: bool,
+    pub labels: BTreeMap<String, String>,
+    pub gpus: Vec<GpuStatus>,
+    /// How many sessions have a part of it.
+    pub sessions: u32,
+}
+
+/// Whether a node takes sessions.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    Ready,
+    /// It takes no new session, and still has some.
+    Draining,
+    /// It takes no new session, and has none.
+    Drained,
+    /// It has left, or stopped reporting.
+    Down,
+}
+
+impl fmt::Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ready => "ready",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+            Self::Down => "down",
+        })
+    }
+}
+
+/// A GPU, and how much of it is reserved.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct GpuStatus {
+    pub index: u32,
+    pub name: String,
+    pub architecture: String,
+    pub memory_bytes: u64,
+    pub reserved_memory_bytes: u64,
+    pub compute_units: u32,
+    /// Those that one session has to itself: all of them, if it has the whole GPU.
+    pub reserved_compute_units: u32,
+    /// How many sessions have a part of it.
+    pub sessions: u32,
+}
+
+/// A session that has been granted.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct SessionStatus {
+    /// 16 hexadecimal digits.
+    pub id: String,
+    pub tenant: String,
+    /// The names of its nodes. A tenant is not told.
+    pub nodes: Vec<String>,
+    /// How many devices it has.
+    pub gpus: u32,
+    /// Over all of its devices.
+    pub memory_bytes: u64,
+    pub compute_percent: Option<u8>,
+    pub started: u64,
+}
+
+/// A request that waits.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct QueueStatus {
+    /// From 1.
+    pub position: u32,
+    pub id: String,
+    pub tenant: String,
+    pub gpus: u32,
+    /// Of each device, if it asks for a share.
+    pub memory_bytes: Option<u64>,
+    pub compute_percent: Option<u8>,
+    pub priority: i32,
+    pub since: u64,
+}
+
+/// A tenant, and what it holds now.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct TenantStatus {
+    pub name: String,
+    pub state: TenantState,
+    /// When its token expires.
+    pub expires: Option<u64>,
+    pub quota: Quota,
+    pub sessions: u32,
+    /// A share counts as its part of the GPU.
+    pub gpus: f64,
+    pub memory_bytes: u64,
+}
+
+/// Whether a tenant's token is accepted.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+#[serde(rename_all = "snake_case")]
+pub enum TenantState {
+    Active,
+    Expired,
+    Revoked,
+}
+
+impl fmt::Display for TenantState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Active => "active",
+            Self::Expired => "expired",
+            Self::Revoked => "revoked",
+        })
+    }
+}
+
+/// What a tenant's ended sessions have used.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Usage {
+    pub tenant: String,
+    pub sessions: u64,
+    /// A share counts as its part of the GPU.
+    pub gpu_seconds: f64,
+    /// Reserved memory, times how long it was held.
+    pub memory_gib_seconds: f64,
+    /// The most that one session had mapped at once on one node.
+    pub peak_memory_bytes: u64,
+}

@@ -1,0 +1,164 @@
+//! A scheduler's copy of the records, with the indexes that keep each look-up cheap.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use telewarp_protocol::control::SessionId;
+use telewarp_protocol::credentials::Fingerprint;
+use telewarp_protocol::pool::Label;
+
+use crate::placement::{self, Inventory};
+use crate::records::{
+    Alive, Digest, Head, Key, Node, Pool, Queued, Record, Session, Tenant, Usage,
+};
+
+/// The indexes follow from the records alone, so putting back an old record undoes a change.
+#[derive(Default)]
+pub struct Replica {
+    records: BTreeMap<Key, Record>,
+    pub inventory: Inventory,
+    /// The tenant of each token, present or last replaced.
+    pub tenant_tokens: BTreeMap<Digest, String>,
+    /// How many nodes joined with each token.
+    pub node_tokens: BTreeMap<Digest, usize>,
+    sessions_on: BTreeMap<String, BTreeSet<SessionId>>,
+}
+
+/// Defines the function that finds one record of a kind, and the one that lists them by key.
+macro_rules! kind {
+    ($kind:ident: $one:ident($id:ty) $(, $all:ident from $first:expr)?) => {
+        pub fn $one(&self, id: &$id) -> Option<&$kind> {
+            match self.records.get(&Key::$kind(id.to_owned()))? {
+                Record::$kind(record) => Some(record),
+                _ => None,
+            }
+        }
+
+        $(pub fn $all(&self) -> impl Iterator<Item = (&$id, &$kind)> {
+            let rest = self.records.range(Key::$kind($first)..);
+            rest.map_while(|entry| match entry {
+                (Key::$kind(id), Record::$kind(record)) => Some((id as &$id, record)),
+                _ => None,
+            })
+        })?
+    };
+}
+
+impl Replica {
+    kind!(Node: node(str), nodes from String::new());
+    kind!(Alive: alive(str));
+    kind!(Tenant: tenant(str), tenants from String::new());
+    kind!(Usage: usage(str), usages from String::new());
+    kind!(Session: session(SessionId), sessions from SessionId(0));
+    kind!(Queued: queued(SessionId), queue from SessionId(0));
+
+    pub fn pool(&self) -> Option<&Pool> {
+        match self.records.get(&Key::Pool)? {
+            Record::Pool(pool) => Some(pool),
+            _ => None,
+        }
+    }
+
+    pub fn head(&self) -> Head {
+        match self.records.get(&Key::Head) {
+            Some(Record::Head(head)) => head.clone(),
+            _ => Head::default(),
+        }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Record> {
+        self.records.get(key)
+    }
+
+    /// The sessions that hold a part of a node.
+    pub fn sessions_on(&self, node: &str) -> &BTreeSet<SessionId> {
+        static NONE: BTreeSet<SessionId> = BTreeSet::new();
+        self.sessions_on.get(node).unwrap_or(&NONE)
+    }
+
+    /// Puts or deletes a record, and returns what was there.
+    pub fn set(&mut self, key: &Key, record: Option<Record>) -> Option<Record> {
+        let old = self.records.remove(key);
+        if let Some(old) = &old {
+            self.unindex(key, old);
+        }
+        if let Some(record) = record {
+            self.index(key, &record);
+            self.records.insert(key.clone(), record);
+        }
+        if let Key::Node(name) | Key::Alive(name) = key {
+            self.offer(name);
+        }
+        old
+    }
+
+    fn index(&mut self, key: &Key, record: &Record) {
+        match (key, record) {
+            (_, Record::Node(node)) => *self.node_tokens.entry(node.joined_with).or_default() += 1,
+            (Key::Tenant(name), Record::Tenant(Tenant { token, quota, .. })) => {
+                for digest in token.replaces.into_iter().chain([token.sha256]) {
+                    self.tenant_tokens.insert(digest, name.clone());
+                }
+                let policy = placement::Policy {
+                    quota: placement::Quota {
+                        gpus: quota.gpus,
+                        memory_bytes: quota.memory_bytes,
+                    },
+                    weight: quota.weight,
+                    priority: quota.max_priority,
+                };
+                self.inventory.set_tenant(name, policy);
+            }
+            (Key::Session(id), Record::Session(session)) => {
+                for part in &session.parts {
+                    (self.inventory).reserve(&session.tenant, &part.node, &part.devices());
+                    let sessions = self.sessions_on.entry(part.node.clone()).or_default();
+                    sessions.insert(*id);
+                }
+            }
+            _ => (),
+        }
+    }
+
+    fn unindex(&mut self, key: &Key, record: &Record) {
+        match (key, record) {
+            (_, Record::Node(node)) => {
+                if let Some(count @ 2..) = self.node_tokens.remove(&node.joined_with) {
+                    self.node_tokens.insert(node.joined_with, count - 1);
+                }
+            }
+            (Key::Tenant(name), Record::Tenant(Tenant { token, .. })) => {
+                for digest in token.replaces.into_iter().chain([token.sha256]) {
+                    self.tenant_tokens.remove(&digest);
+                }
+                self.inventory.remove_tenant(name);
+            }
+            (Key::Session(id), Record::Session(session)) => {
+                for part in &session.parts {
+                    (self.inventory).release(&session.tenant, &part.node, &part.devices());
+                    if let Some(sessions) = self.sessions_on.get_mut(&part.node)
+                        && sessions.remove(id)
+                        && sessions.is_empty()
+                    {
+                        self.sessions_on.remove(&part.node);
+                    }
+                }
+            }
+            _ => (),
+        }
+    }
+
+    /// Tells placement how a node stands.
+    fn offer(&mut self, name: &str) {
+        let Some(node) = self.node(name) else {
+            return self.inventory.remove_node(name);
+        };
+        let labels = node.labels.clone().into_iter();
+        let offered = placement::Node {
+            fingerprint: Fingerprint(node.fingerprint.0),
+            labels: labels.map(|(key, value)| Label { key, value }).collect(),
+            gpus: node.gpus.clone(),
+            is_available: !node.draining && self.alive(name).is_some(),
+        };
+        self.inventory.set_node(name, &offered);
+    }
+}

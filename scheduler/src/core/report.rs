@@ -1,0 +1,147 @@
+//! The records, as operators and tenants see them. `only` is the tenant that asks, if one does.
+
+use std::collections::BTreeMap;
+
+use telewarp_protocol::control::SessionId;
+
+use super::Now;
+use super::replica::Replica;
+use crate::admin::{
+    GpuStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status, TenantStatus, Usage,
+};
+use crate::placement::{self, Gpu};
+use crate::records::{Node, Session, Tenant};
+
+fn sees(only: Option<&str>, tenant: &str) -> bool {
+    only.is_none_or(|only| only == tenant)
+}
+
+pub fn status(replica: &Replica, only: Option<&str>) -> Status {
+    let nodes = replica.nodes().take_while(|_| only.is_none());
+    let sessions = replica.sessions().filter(|(_, s)| sees(only, &s.tenant));
+    let mut sessions: Vec<_> = sessions.collect();
+    sessions.sort_by_key(|(_, session)| session.started_ms);
+    let sessions = sessions.into_iter();
+    let mut queue = queue(replica);
+    queue.retain(|entry| sees(only, &entry.tenant));
+    Status {
+        nodes: nodes.map(|(name, n)| node(replica, name, n)).collect(),
+        sessions: sessions.map(|(id, s)| session(id, s, only)).collect(),
+        queue,
+    }
+}
+
+fn session(id: &SessionId, session: &Session, only: Option<&str>) -> SessionStatus {
+    let shares = || session.parts.iter().flat_map(|part| &part.shares);
+    let parts = session.parts.iter().filter(|_| only.is_none());
+    SessionStatus {
+        id: id.to_string(),
+        tenant: session.tenant.clone(),
+        nodes: parts.map(|part| part.node.clone()).collect(),
+        gpus: shares().count() as u32,
+        memory_bytes: shares().map(|share| share.memory_bytes).sum(),
+        compute_percent: session.compute_percent,
+        started: session.started_ms / 1000,
+    }
+}
+
+fn queue(replica: &Replica) -> Vec<QueueStatus> {
+    let entries: Vec<_> = replica.queue().collect();
+    let asks: Vec<_> = entries.iter().map(|(id, entry)| entry.ask(**id)).collect();
+    let plan = placement::plan(&replica.inventory, &replica.head().overtaken, &asks);
+    let describe = |(position, (index, _)): (u32, (usize, _))| {
+        let (id, entry) = entries[index];
+        let cap = replica.tenant(&entry.tenant).map(|t| t.quota.max_priority);
+        QueueStatus {
+            position,
+            id: id.to_string(),
+            tenant: entry.tenant.clone(),
+            gpus: entry.request.gpus,
+            memory_bytes: entry.request.memory_bytes,
+            compute_percent: entry.request.compute_percent,
+            priority: entry.request.priority.min(cap.unwrap_or(i32::MAX)),
+            since: entry.since_ms / 1000,
+        }
+    };
+    (1..).zip(plan.verdicts).map(describe).collect()
+}
+
+pub fn node(replica: &Replica, name: &str, node: &Node) -> NodeStatus {
+    let idle = |(index, gpu): (u32, &Gpu)| GpuStatus {
+        index,
+        name: gpu.name.clone(),
+        architecture: gpu.architecture.clone(),
+        memory_bytes: gpu.memory_bytes,
+        reserved_memory_bytes: 0,
+        compute_units: gpu.compute_units,
+        reserved_compute_units: 0,
+        sessions: 0,
+    };
+    let mut gpus: Vec<_> = (0..).zip(&node.gpus).map(idle).collect();
+    let ids = replica.sessions_on(name);
+    let sessions = ids.iter().filter_map(|id| replica.session(id));
+    let parts = sessions.flat_map(|s| &s.parts).filter(|p| p.node == name);
+    for share in parts.flat_map(|part| &part.shares) {
+        if let Some(gpu) = gpus.get_mut(share.index as usize) {
+            gpu.sessions += 1;
+            gpu.reserved_memory_bytes += share.memory_bytes;
+            gpu.reserved_compute_units += match share.compute_units.len() {
+                0 if share.memory_bytes == gpu.memory_bytes => gpu.compute_units,
+                units => units as u32,
+            };
+        }
+    }
+    let state = match (replica.alive(name), node.draining, ids.is_empty()) {
+        (None, ..) => NodeState::Down,
+        (_, false, _) => NodeState::Ready,
+        (_, true, false) => NodeState::Draining,
+        (_, true, true) => NodeState::Drained,
+    };
+    NodeStatus {
+        name: name.to_owned(),
+        address: node.address.clone(),
+        state,
+        draining: node.draining,
+        labels: node.labels.clone(),
+        gpus,
+        sessions: ids.len() as u32,
+    }
+}
+
+pub fn tenants(replica: &Replica, now: Now) -> Vec<TenantStatus> {
+    let mut sessions = BTreeMap::<&str, u32>::new();
+    for (_, session) in replica.sessions() {
+        *sessions.entry(&session.tenant).or_default() += 1;
+    }
+    let describe = |(name, tenant): (&str, &Tenant)| {
+        let held = replica.inventory.usage(name);
+        TenantStatus {
+            name: name.to_owned(),
+            state: tenant.state(now),
+            expires: tenant.token.expires,
+            quota: tenant.quota,
+            sessions: sessions.get(name).copied().unwrap_or(0),
+            gpus: held.gpus(),
+            memory_bytes: held.memory_bytes.try_into().unwrap_or(u64::MAX),
+        }
+    };
+    replica.tenants().map(describe).collect()
+}
+
+pub fn usage(replica: &Replica, only: Option<&str>) -> Vec<Usage> {
+    let unused = replica.tenants().map(|(name, _)| (name, None));
+    let used = replica.usages().map(|(name, usage)| (name, Some(usage)));
+    let mut all = BTreeMap::new();
+    all.extend(unused.chain(used).filter(|(name, _)| sees(only, name)));
+    let all = all.into_iter().map(|(name, usage)| {
+        let usage = usage.cloned().unwrap_or_default();
+        Usage {
+            tenant: name.to_owned(),
+            sessions: usage.sessions,
+            gpu_seconds: usage.gpu_seconds,
+            memory_gib_seconds: usage.memory_gib_seconds,
+            peak_memory_bytes: usage.peak_memory_bytes,
+        }
+    });
+    all.collect()
+}

@@ -1,0 +1,264 @@
+//! Requests: granting them, queueing them, and answering their repeats.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use telewarp_protocol::control::SessionId;
+use telewarp_protocol::credentials::{Fingerprint, Terms};
+use telewarp_protocol::pool::Place;
+use telewarp_protocol::{Failure, FailureKind};
+
+use super::access::{self, ADMIN_TENANT};
+use super::limits::{self, MAX_QUEUED, MAX_QUEUED_PER_TENANT};
+use super::round::{Caller, Decision, Round, Seat};
+use super::{Answer, Call, CallId, Principal, Reservation, TICKET_LIFE};
+use crate::admin::TenantState;
+use crate::placement::{self, Ask, Verdict};
+use crate::records::{Head, Key, Part, Queued, Record, Session};
+use crate::store::LeaseId;
+
+/// A repeat that comes later than this gets new tickets, and the whole time to claim them.
+const REISSUE_AFTER_MS: u64 = 5_000;
+
+/// A request that has neither a session nor a place in the queue.
+pub struct Newcomer {
+    call: CallId,
+    session: SessionId,
+    entry: Queued,
+}
+
+/// What [`Round::share_out`] decided.
+#[derive(Default)]
+pub struct Shared {
+    pub decisions: Vec<(CallId, Decision)>,
+    /// Of every request that still waits.
+    pub positions: BTreeMap<SessionId, u32>,
+}
+
+impl Queued {
+    /// The request as placement takes it.
+    pub(super) fn ask(&self, session: SessionId) -> Ask<'_> {
+        Ask {
+            session,
+            tenant: &self.tenant,
+            request: &self.request,
+            arrival: self.arrival,
+        }
+    }
+
+    fn seat(&self) -> Decision {
+        Decision::Seated(Seat {
+            arrival: self.arrival,
+            since_ms: self.since_ms,
+            lease: self.lease,
+            position: 0,
+        })
+    }
+}
+
+fn tenant_of(principal: &Principal) -> Result<&str, Failure> {
+    match principal {
+        Principal::Admin => Ok(ADMIN_TENANT),
+        Principal::Tenant(name) => Ok(name),
+        Principal::Node => Err(principal.cannot("run programs")),
+    }
+}
+
+impl Round<'_> {
+    /// Checks a request, and decides it if it is a repeat. `lease` is this scheduler's.
+    pub(super) fn admit(
+        &mut self,
+        principal: &Principal,
+        place: &Place,
+        lease: Option<LeaseId>,
+    ) -> Result<Option<Decision>, Failure> {
+        let (tenant, id) = (tenant_of(principal)?, place.session);
+        limits::request(&place.request)?;
+        let (session, queued) = (self.replica.session(&id), self.replica.queued(&id));
+        let owner = (session.map(|s| &s.tenant)).or(queued.map(|q| &q.tenant));
+        if owner.is_some_and(|owner| owner != tenant) {
+            return Err(FailureKind::INVALID.because(format_args!("session {id} is taken")));
+        }
+        Ok(match (session.cloned(), queued.cloned(), lease) {
+            (Some(session), ..) => Some(self.repeat(id, session)?.into()),
+            (None, Some(mut entry), Some(lease)) => {
+                entry.lease = lease.0;
+                let seat = entry.seat();
+                self.put(Key::Queued(id), Record::Queued(entry));
+                Some(seat)
+            }
+            (None, Some(_), None) => Some(Decision::Later),
+            (None, None, _) => None,
+        })
+    }
+
+    fn repeat(&mut self, id: SessionId, mut session: Session) -> Result<Answer, Failure> {
+        if session.ending {
+            let why = format!("session {id} was granted, but ended before it was claimed");
+            return Err(FailureKind::NO_ROOM.because(why));
+        }
+        let is_up = |part: &Part| self.replica.alive(&part.node).is_some();
+        if self.now.unix_ms.saturating_sub(session.issued_ms) > REISSUE_AFTER_MS
+            && session.parts.iter().all(is_up)
+        {
+            session.issued_ms = self.now.unix_ms;
+        }
+        self.issue(id, session)
+    }
+
+    /// Stores a session, and gives the terms of its tickets.
+    fn issue(&mut self, id: SessionId, session: Session) -> Result<Answer, Failure> {
+        let reservation = |part: &Part| {
+            let node = self.replica.node(&part.node)?;
+            let terms = Terms {
+                session: id,
+                tenant: session.tenant.clone(),
+                node: Fingerprint(node.fingerprint.0),
+                devices: part.devices(),
+                expires: session.issued_ms / 1000 + TICKET_LIFE.as_secs(),
+            };
+            let address = node.address.clone();
+            Some(Reservation { address, terms })
+        };
+        let reservations: Option<_> = session.parts.iter().map(reservation).collect();
+        let lost = || FailureKind::INTERNAL.because(format_args!("session {id} has lost a node"));
+        let reservations = reservations.ok_or_else(lost)?;
+        self.put(Key::Session(id), Record::Session(session));
+        Ok(Answer::Granted(reservations))
+    }
+
+    /// The newcomer that an [admitted](Self::admit) call is, unless its token has just lapsed.
+    pub(super) fn newcomer(&self, call: CallId, caller: &Caller, arrival: u64) -> Option<Newcomer> {
+        let Call::Place(place) = &caller.call else {
+            return None;
+        };
+        let principal = access::identify(self.replica, self.admin, &place.token, self.now).ok()?;
+        let entry = Queued {
+            tenant: tenant_of(&principal).ok()?.to_owned(),
+            request: place.request.clone(),
+            arrival: caller.seat.map_or(arrival, |seat| seat.arrival),
+            since_ms: caller.seat.map_or(self.now.unix_ms, |seat| seat.since_ms),
+            lease: 0,
+        };
+        Some(Newcomer {
+            call,
+            session: place.session,
+            entry,
+        })
+    }
+
+    /// Takes out of the queue what is `abandoned`, and what has lost its right to be there.
+    pub(super) fn sweep(&mut self, abandoned: impl Fn(SessionId, &Queued) -> bool) {
+        let has_lapsed = |entry: &Queued| {
+            let tenant = self.replica.tenant(&entry.tenant);
+            tenant.is_some_and(|tenant| tenant.state(self.now) != TenantState::Active)
+        };
+        let entries = self.replica.queue();
+        let gone = entries.filter(|(id, entry)| has_lapsed(entry) || abandoned(**id, entry));
+        for id in gone.map(|(id, _)| *id).collect::<Vec<_>>() {
+            if self.has_room() {
+                self.delete(Key::Queued(id));
+            }
+        }
+    }
+
+    /// Shares the free GPUs out among the queue and the newcomers. A newcomer that gets no
+    /// decision is for a later round.
+    pub(super) fn share_out(
+        &mut self,
+        mut newcomers: Vec<Newcomer>,
+        lease: Option<LeaseId>,
+    ) -> Shared {
+        let mut seen = BTreeSet::new();
+        newcomers.retain(|newcomer| seen.insert(newcomer.session));
+        let arrived = newcomers.iter().map(|new| new.entry.ask(new.session));
+        let waiting = self.replica.queue().map(|(id, entry)| entry.ask(*id));
+        let asks: Vec<_> = arrived.chain(waiting).collect();
+        let mut shared = Shared::default();
+        if asks.is_empty() {
+            return shared;
+        }
+        let overtaken = self.replica.head().overtaken;
+        let plan = placement::plan(&self.replica.inventory, &overtaken, &asks);
+        let sessions: Vec<_> = asks.iter().map(|ask| ask.session).collect();
+        let mut has_granted = false;
+        for (index, verdict) in plan.verdicts {
+            let (id, newcomer) = (sessions[index], newcomers.get(index));
+            if let Verdict::Wait { position, .. } = verdict {
+                shared.positions.insert(id, position);
+            }
+            if !self.has_room() {
+                continue;
+            }
+            has_granted |= matches!(verdict, Verdict::Grant(_));
+            let Some(newcomer) = newcomer else {
+                self.advance(id, verdict);
+                continue;
+            };
+            let decision = match (verdict, lease) {
+                (Verdict::Grant(parts), _) => {
+                    Decision::Answer(self.grant(id, &newcomer.entry, parts))
+                }
+                (Verdict::Wait { .. }, Some(lease)) => self.enqueue(newcomer, lease),
+                (Verdict::Wait { .. }, None) => continue,
+                (Verdict::Refuse(refusal), _) => Decision::Answer(Err(refusal.into())),
+            };
+            shared.decisions.push((newcomer.call, decision));
+        }
+        if has_granted {
+            let overtaken = plan.overtaken;
+            self.put(Key::Head, Record::Head(Head { overtaken }));
+        }
+        shared
+    }
+
+    /// Applies the verdict on a request in the queue. The scheduler that holds its client sees the
+    /// entry go, asks again, and so finds the grant or the cause of the refusal.
+    fn advance(&mut self, id: SessionId, verdict: Verdict) {
+        match verdict {
+            Verdict::Wait { .. } => return,
+            Verdict::Refuse(_) => (),
+            Verdict::Grant(parts) => {
+                let entry = self.replica.queued(&id).cloned();
+                drop(entry.map(|entry| self.grant(id, &entry, parts)));
+            }
+        }
+        self.delete(Key::Queued(id));
+    }
+
+    fn grant(
+        &mut self,
+        id: SessionId,
+        entry: &Queued,
+        parts: Vec<placement::Part>,
+    ) -> Result<Answer, Failure> {
+        let tenant = self.replica.tenant(&entry.tenant);
+        let parts = parts.into_iter();
+        let session = Session {
+            tenant: entry.tenant.clone(),
+            revocations: tenant.map_or(0, |tenant| tenant.revocations),
+            started_ms: self.now.unix_ms,
+            issued_ms: self.now.unix_ms,
+            compute_percent: entry.request.compute_percent,
+            parts: parts.map(|p| Part::new(p.node, p.devices)).collect(),
+            ending: false,
+        };
+        self.issue(id, session)
+    }
+
+    fn enqueue(&mut self, newcomer: &Newcomer, lease: LeaseId) -> Decision {
+        let mut entry = newcomer.entry.clone();
+        entry.lease = lease.0;
+        let (all, own) = self.replica.queue().fold((0, 0), |(all, own), (_, other)| {
+            (all + 1, own + usize::from(other.tenant == entry.tenant))
+        });
+        if all >= MAX_QUEUED || own >= MAX_QUEUED_PER_TENANT {
+            return Decision::Answer(Err(FailureKind::NO_ROOM.because(format_args!(
+                "the queue is full: it holds {MAX_QUEUED} requests, and {MAX_QUEUED_PER_TENANT} \
+                 of one tenant; try again later"
+            ))));
+        }
+        let seat = entry.seat();
+        self.put(Key::Queued(newcomer.session), Record::Queued(entry));
+        seat
+    }
+}

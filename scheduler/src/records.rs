@@ -1,0 +1,339 @@
+//! What a pool keeps in its store: one JSON object a key, each with the version of its format.
+//!
+//! A reader ignores keys and fields that it does not know, so either can be added without a new
+//! version, provided that an older scheduler may drop the field when it rewrites the record. A
+//! record of a newer version stops the scheduler. `tests/records.txt` holds one of each.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use telewarp_protocol::control::SessionId;
+use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Secret};
+use telewarp_protocol::pool::{Label, Request};
+
+use crate::admin::Quota;
+use crate::placement::{Gpu, Overtaken};
+use crate::store::LeaseId;
+
+/// The version of the records that this build writes, and the newest that it reads.
+pub const VERSION: u32 = 1;
+
+/// A SHA-256: of a token's secret, or of a certificate.
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
+
+impl Digest {
+    /// What is stored in a secret's place.
+    pub fn of(secret: &Secret) -> Self {
+        Self(secret.hash())
+    }
+}
+
+/// Names a record.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    Pool,
+    Head,
+    Node(String),
+    Alive(String),
+    Tenant(String),
+    Usage(String),
+    Session(SessionId),
+    Queued(SessionId),
+}
+
+/// What is stored under the [`Key`] of the same name.
+#[derive(Serialize, Clone, Debug, PartialEq)]
+#[serde(untagged)]
+pub enum Record {
+    Pool(Pool),
+    Head(Head),
+    Node(Node),
+    Alive(Alive),
+    Tenant(Tenant),
+    Usage(Usage),
+    Session(Session),
+    Queued(Queued),
+}
+
+/// Says whose the store is.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Pool {
+    pub fingerprint: Digest,
+    pub join_token: Credential,
+}
+
+/// Every transaction is conditional on this key, and every one that writes puts it.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct Head {
+    pub overtaken: Overtaken,
+}
+
+/// A token, as the store knows it.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Credential {
+    pub sha256: Digest,
+    /// In Unix seconds.
+    pub expires: Option<u64>,
+    /// The token before this one, so that its holder can be told why it no longer works.
+    pub replaces: Option<Digest>,
+}
+
+/// A node, from when it joins until it is forgotten.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Node {
+    pub address: String,
+    /// Of its present agent.
+    pub fingerprint: Digest,
+    /// The token that the agent joined with, which stays good for its heartbeats.
+    pub joined_with: Digest,
+    pub labels: BTreeMap<String, String>,
+    pub gpus: Vec<Gpu>,
+    pub draining: bool,
+    /// The agent has said goodbye, so a heartbeat that comes late cannot revive it.
+    pub left: bool,
+}
+
+/// Exists while a node's heartbeats keep its lease alive.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Alive {
+    pub lease: i64,
+}
+
+/// A tenant.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Tenant {
+    pub token: Credential,
+    pub quota: Quota,
+    pub revoked: bool,
+    /// How often it has been revoked. A session from before the last time is ended.
+    pub revocations: u32,
+}
+
+/// The sum of what a tenant's ended sessions have used.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub sessions: u64,
+    pub gpu_seconds: f64,
+    pub memory_gib_seconds: f64,
+    pub peak_memory_bytes: u64,
+}
+
+/// A grant, until its last part is freed.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Session {
+    pub tenant: String,
+    /// The tenant's, when this was granted.
+    pub revocations: u32,
+    pub started_ms: u64,
+    /// When its tickets were last issued.
+    pub issued_ms: u64,
+    pub compute_percent: Option<u8>,
+    /// Those that are still held, in the order of the program's devices.
+    pub parts: Vec<Part>,
+    /// Whether a part has been freed.
+    pub ending: bool,
+}
+
+/// What a session holds on one node.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Part {
+    pub node: String,
+    pub shares: Vec<Share>,
+}
+
+/// A [`DeviceShare`], as it is stored.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Share {
+    pub index: u32,
+    pub memory_bytes: u64,
+    pub compute_units: Vec<u32>,
+}
+
+/// A request that waits, under the lease of the scheduler that holds its client.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Queued {
+    pub tenant: String,
+    #[serde(with = "StoredRequest")]
+    pub request: Request,
+    /// Lower is older. It comes from the store's revisions, so no clocks are compared.
+    pub arrival: u64,
+    pub since_ms: u64,
+    pub lease: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Request")]
+struct StoredRequest {
+    gpus: u32,
+    memory_bytes: Option<u64>,
+    compute_percent: Option<u8>,
+    model: Option<String>,
+    #[serde(with = "labels")]
+    labels: Vec<Label>,
+    spread: bool,
+    wait: bool,
+    priority: i32,
+    #[serde(with = "fingerprints")]
+    avoid: Vec<Fingerprint>,
+}
+
+/// A module for `serde(with)` that stores each item of a list as another type.
+macro_rules! list_stored_as {
+    ($module:ident, $item:ty, $stored:ty, $to:expr, $from:expr) => {
+        mod $module {
+            use serde::{Deserializer, Serializer};
+
+            use super::*;
+
+            pub fn serialize<S: Serializer>(list: &[$item], out: S) -> Result<S::Ok, S::Error> {
+                out.collect_seq(list.iter().cloned().map($to))
+            }
+
+            pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<$item>, D::Error> {
+                let list = Vec::<$stored>::deserialize(from)?;
+                Ok(list.into_iter().map($from).collect())
+            }
+        }
+    };
+}
+
+list_stored_as!(
+    labels,
+    Label,
+    (String, String),
+    |Label { key, value }| (key, value),
+    |(key, value)| Label { key, value }
+);
+list_stored_as!(
+    fingerprints,
+    Fingerprint,
+    Digest,
+    |Fingerprint(bytes)| Digest(bytes),
+    |Digest(bytes)| Fingerprint(bytes)
+);
+
+/// Why a record cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error(
+        "the store's record {key:?} has version {version}, and this scheduler reads version \
+         {VERSION}; upgrade it"
+    )]
+    Newer { key: String, version: u32 },
+    #[error("the store's record {key:?} is damaged ({why}); repair or delete it")]
+    Damaged { key: String, why: String },
+}
+
+impl Key {
+    /// The key with this text, unless it is of a kind that this build does not know.
+    pub fn parse(text: &str) -> Option<Self> {
+        let id = |hex| u64::from_str_radix(hex, 16).ok().map(SessionId);
+        Some(match text.split_once('/') {
+            None if text == "pool" => Self::Pool,
+            None if text == "head" => Self::Head,
+            Some(("node", name)) => Self::Node(name.to_owned()),
+            Some(("alive", name)) => Self::Alive(name.to_owned()),
+            Some(("tenant", name)) => Self::Tenant(name.to_owned()),
+            Some(("usage", name)) => Self::Usage(name.to_owned()),
+            Some(("session", hex)) => Self::Session(id(hex)?),
+            Some(("queue", hex)) => Self::Queued(id(hex)?),
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pool => f.write_str("pool"),
+            Self::Head => f.write_str("head"),
+            Self::Node(name) => write!(f, "node/{name}"),
+            Self::Alive(name) => write!(f, "alive/{name}"),
+            Self::Tenant(name) => write!(f, "tenant/{name}"),
+            Self::Usage(name) => write!(f, "usage/{name}"),
+            Self::Session(id) => write!(f, "session/{id}"),
+            Self::Queued(id) => write!(f, "queue/{id}"),
+        }
+    }
+}
+
+impl Record {
+    /// The value to store.
+    pub fn encode(&self) -> Vec<u8> {
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            version: u32,
+            #[serde(flatten)]
+            record: &'a Record,
+        }
+        let (version, record) = (VERSION, self);
+        serde_json::to_vec(&Versioned { version, record }).expect("a record has only plain fields")
+    }
+
+    /// Reads an entry of the store, unless its key is of a kind that this build does not know.
+    pub fn decode(key: &str, value: &[u8]) -> Result<Option<(Key, Self)>, RecordError> {
+        use serde_json::from_slice;
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let Some(parsed) = Key::parse(key) else {
+            return Ok(None);
+        };
+        let damaged = |error: serde_json::Error| RecordError::Damaged {
+            key: key.to_owned(),
+            why: error.to_string(),
+        };
+        let Header { version } = from_slice(value).map_err(damaged)?;
+        if version > VERSION {
+            let key = key.to_owned();
+            return Err(RecordError::Newer { key, version });
+        }
+        let record = match parsed {
+            Key::Pool => from_slice(value).map(Self::Pool),
+            Key::Head => from_slice(value).map(Self::Head),
+            Key::Node(_) => from_slice(value).map(Self::Node),
+            Key::Alive(_) => from_slice(value).map(Self::Alive),
+            Key::Tenant(_) => from_slice(value).map(Self::Tenant),
+            Key::Usage(_) => from_slice(value).map(Self::Usage),
+            Key::Session(_) => from_slice(value).map(Self::Session),
+            Key::Queued(_) => from_slice(value).map(Self::Queued),
+        };
+        Ok(Some((parsed, record.map_err(damaged)?)))
+    }
+
+    /// The lease that it is stored under.
+    pub fn lease(&self) -> Option<LeaseId> {
+        match self {
+            Self::Alive(Alive { lease }) | Self::Queued(Queued { lease, .. }) => {
+                Some(LeaseId(*lease))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Part {
+    /// The part that holds `devices` on `node`.
+    pub fn new(node: String, devices: Vec<DeviceShare>) -> Self {
+        let share = |device: DeviceShare| Share {
+            index: device.index,
+            memory_bytes: device.memory_bytes,
+            compute_units: device.compute_units,
+        };
+        let shares = devices.into_iter().map(share).collect();
+        Self { node, shares }
+    }
+
+    /// Its shares, as a ticket states them.
+    pub fn devices(&self) -> Vec<DeviceShare> {
+        let device = |share: &Share| DeviceShare {
+            index: share.index,
+            memory_bytes: share.memory_bytes,
+            compute_units: share.compute_units.clone(),
+        };
+        self.shares.iter().map(device).collect()
+    }
+}

@@ -1,0 +1,207 @@
+//! Accepting connections, and turning their frames into calls and back.
+//!
+//! QUIC allows a connection 64 calls at once. A frame that is oversized, malformed or slow to
+//! arrive is answered with the cause, and ends its connection.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quinn::{Connection, Endpoint, Incoming, RecvStream};
+use telewarp_protocol::control::SessionId;
+use telewarp_protocol::credentials::TicketSigner;
+use telewarp_protocol::frame::FrameReader;
+use telewarp_protocol::pool::{Document, Grant, Joined, NodeGrant, PoolCall, Queued};
+use telewarp_protocol::rpc::{self, Responder};
+use telewarp_protocol::{Failure, FailureKind};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tower::ServiceExt;
+
+use super::limit::network;
+use super::{CALL_TIME, Request, Stack, stack};
+use crate::core::{Answer, Call, Reservation};
+use crate::driver::{Driver, Progress};
+
+/// Room for every node of a large pool and a full queue, several times over.
+const MAX_CONNECTIONS: usize = 65_536;
+const MAX_CONNECTIONS_PER_NETWORK: usize = 16_384;
+
+/// Past this many connections a peer must first prove its address, so none can be forged.
+const PROVE_ADDRESS_AT: usize = 4_096;
+
+/// A connection that makes no call for this long after its handshake is closed.
+const FIRST_CALL_TIME: Duration = Duration::from_secs(10);
+
+/// How many of a connection's calls are read at once, which bounds what it can make us buffer.
+const READS_AT_ONCE: usize = 2;
+
+const MAX_COMMAND_BYTES: usize = 16 << 10;
+const PIECE_BYTES: usize = 512 << 10;
+
+struct Server {
+    stack: Stack,
+    signer: TicketSigner,
+    connections: Mutex<HashMap<IpAddr, usize>>,
+}
+
+/// Serves until the endpoint is closed.
+pub async fn serve(endpoint: Endpoint, driver: Arc<Driver>, signer: TicketSigner) {
+    let server = Arc::new(Server {
+        stack: stack(&driver),
+        signer,
+        connections: Mutex::default(),
+    });
+    while let Some(incoming) = endpoint.accept().await {
+        let (open, from) = (endpoint.open_connections(), incoming.remote_address());
+        let from = network(from.ip());
+        if open >= PROVE_ADDRESS_AT && !incoming.remote_address_validated() {
+            drop(incoming.retry());
+        } else if open >= MAX_CONNECTIONS || !server.enter(from) {
+            incoming.refuse();
+        } else {
+            let server = server.clone();
+            tokio::spawn(async move {
+                server.converse(incoming).await;
+                server.leave(from);
+            });
+        }
+    }
+}
+
+impl Server {
+    fn enter(&self, from: IpAddr) -> bool {
+        let mut connections = self.connections.lock();
+        let count = connections.entry(from).or_default();
+        let has_room = *count < MAX_CONNECTIONS_PER_NETWORK;
+        *count += usize::from(has_room);
+        has_room
+    }
+
+    fn leave(&self, from: IpAddr) {
+        let mut connections = self.connections.lock();
+        if let Some(count @ 2..) = connections.remove(&from) {
+            connections.insert(from, count - 1);
+        }
+    }
+
+    async fn converse(self: &Arc<Self>, incoming: Incoming) {
+        let Ok(connection) = incoming.await else {
+            return;
+        };
+        let reads = Arc::new(Semaphore::new(READS_AT_ONCE));
+        let first = timeout(FIRST_CALL_TIME, rpc::accept(&connection)).await;
+        let mut next = first.ok().and_then(Result::ok);
+        while let Some((reader, responder)) = next {
+            let (server, peer, reads) = (self.clone(), connection.clone(), reads.clone());
+            tokio::spawn(async move {
+                let call = read(reader, &reads).await;
+                server.answer(&peer, call, responder).await;
+            });
+            next = rpc::accept(&connection).await.ok();
+        }
+    }
+
+    async fn answer(&self, peer: &Connection, call: Result<Call, Failure>, mut out: Responder) {
+        let outcome = async { self.relay(peer, call?, &mut out).await }.await;
+        let Err(failure) = outcome else { return };
+        drop(timeout(CALL_TIME, out.fail(&failure)).await);
+        if failure.kind == FailureKind::PROTOCOL {
+            tracing::info!(peer = %peer.remote_address(), %failure, "closed a connection");
+            peer.close(1u8.into(), failure.message.as_bytes());
+        }
+    }
+
+    /// Sends the caller each piece of news, until it has its answer or is gone.
+    async fn relay(
+        &self,
+        peer: &Connection,
+        call: Call,
+        out: &mut Responder,
+    ) -> Result<(), Failure> {
+        let request = Request {
+            peer: peer.remote_address(),
+            principal: None,
+            call,
+        };
+        let (mut progress, mut pending) = tokio::select! {
+            response = self.stack.clone().oneshot(request) => response?,
+            () = out.abandoned() => return Ok(()),
+        };
+        loop {
+            match progress {
+                Progress::Answered(answer) => return self.send(answer, out).await,
+                Progress::Queued(position) => out.send(&Queued { position }).await?,
+            }
+            progress = tokio::select! {
+                progress = pending.next() => progress?,
+                () = out.abandoned() => return Ok(()),
+            };
+        }
+    }
+
+    async fn send(&self, answer: Answer, out: &mut Responder) -> Result<(), Failure> {
+        match answer {
+            Answer::Granted(reservations) => out.send(&self.sign(reservations)).await,
+            Answer::Joined => {
+                let ticket_key = self.signer.key();
+                out.send(&Joined { ticket_key }).await
+            }
+            Answer::Orders(orders) => out.send(&orders).await,
+            Answer::Document(json) => {
+                let mut pieces = json.chunks(PIECE_BYTES).peekable();
+                while let Some(piece) = pieces.next() {
+                    let (piece, is_last) = (piece.to_vec(), pieces.peek().is_none());
+                    out.send(&Document { piece, is_last }).await?;
+                }
+                Ok(())
+            }
+            Answer::Authenticated(_) => {
+                Err(FailureKind::INTERNAL.because("the scheduler answered another question"))
+            }
+        }
+    }
+
+    fn sign(&self, reservations: Vec<Reservation>) -> Grant {
+        let mut session = SessionId(0);
+        let sign = |Reservation { address, terms }| {
+            session = terms.session;
+            NodeGrant {
+                address,
+                fingerprint: terms.node,
+                ticket: self.signer.sign(&terms),
+            }
+        };
+        let nodes = reservations.into_iter().map(sign).collect();
+        Grant { session, nodes }
+    }
+}
+
+async fn read(mut reader: FrameReader<RecvStream>, reads: &Semaphore) -> Result<Call, Failure> {
+    let turn = reads.acquire().await;
+    let frame = timeout(CALL_TIME, reader.expect()).await;
+    drop(turn);
+    let slow = |_| FailureKind::PROTOCOL.because("the call did not arrive in time");
+    Ok(match PoolCall::decode(&frame.map_err(slow)??)? {
+        PoolCall::Place(place) => Call::Place(place),
+        PoolCall::Join(join) => Call::Join(join),
+        PoolCall::Heartbeat(heartbeat) => Call::Heartbeat(heartbeat),
+        PoolCall::Administer(call) if call.command.len() > MAX_COMMAND_BYTES => {
+            return Err(FailureKind::INVALID.because(format_args!(
+                "a command of {} bytes is over the limit of {MAX_COMMAND_BYTES}",
+                call.command.len()
+            )));
+        }
+        PoolCall::Administer(call) => {
+            let command = serde_json::from_str(&call.command).map_err(|error| {
+                FailureKind::UNSUPPORTED.because(format_args!(
+                    "the scheduler does not understand the command ({error}); upgrade the older \
+                     Telewarp"
+                ))
+            })?;
+            Call::Administer(call.token, command)
+        }
+    })
+}
