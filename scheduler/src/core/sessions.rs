@@ -94,7 +94,8 @@ impl Round<'_> {
     fn repeat(&mut self, id: SessionId, mut session: Session) -> Result<Answer, Failure> {
         if session.ending {
             let why = format!("session {id} was granted, but ended before it was claimed");
-            return Err(FailureKind::NO_ROOM.because(why));
+            // A caller that waits asks again, and is placed afresh once the other parts are freed.
+            return Err(FailureKind::UNAVAILABLE.because(why));
         }
         let is_up = |part: &Part| self.replica.alive(&part.node).is_some();
         if self.now.unix_ms.saturating_sub(session.issued_ms) > REISSUE_AFTER_MS
