@@ -1,0 +1,297 @@
+//! A scheduler on the memory store, called over loopback.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::crypto::rustls::QuicClientConfig;
+use quinn::{Connection, RecvStream, rustls};
+use telewarp_protocol::control::SessionId;
+use telewarp_protocol::credentials::{Fingerprint, Secret, Token};
+use telewarp_protocol::device::DeviceInfo;
+use telewarp_protocol::frame::{self, FrameReader};
+use telewarp_protocol::pool::{Ended, Grant, Heartbeat, Join, Place, Queued, Request};
+use telewarp_protocol::quic::Dialer;
+use telewarp_protocol::schedulers::Pool;
+use telewarp_protocol::{Failure, FailureKind, rpc};
+use telewarp_scheduler::admin::{Admin, NodeState, Quota};
+use telewarp_scheduler::store::Store;
+use telewarp_scheduler::{Keys, Scheduler, StartError, Tokens};
+
+const AGENT: Fingerprint = Fingerprint([1; 32]);
+
+/// A pool with one node of two GPUs, and a tenant "red" that may hold one.
+struct Fixture {
+    scheduler: Scheduler,
+    store: Store,
+    tokens: Tokens,
+    red: Token,
+    admin: Admin,
+    link: Connection,
+}
+
+async fn start(keys: Keys, store: Store) -> Result<Scheduler, StartError> {
+    Scheduler::start(([127, 0, 0, 1], 0).into(), keys, store).await
+}
+
+fn client(scheduler: &Scheduler, token: Token) -> Admin {
+    let pool = Pool::new(&scheduler.address().to_string(), &token.reveal());
+    Admin::new(pool.unwrap(), Dialer::default())
+}
+
+async fn connect(scheduler: &Scheduler, pool: Fingerprint) -> Connection {
+    let dialer = Dialer::default();
+    dialer.connect_to(scheduler.address(), pool).await.unwrap()
+}
+
+fn join(token: Token, name: &str, fingerprint: Fingerprint) -> Join {
+    let device = DeviceInfo {
+        name: "MI300X".to_owned(),
+        architecture: "gfx942".to_owned(),
+        uuid: [0; 16],
+        memory_bytes: 1 << 30,
+        compute_units: 8,
+        clock_khz: 1,
+        memory_clock_khz: 1,
+        memory_bus_bits: 1,
+        l2_cache_bytes: 1,
+        pci_domain: 0,
+        pci_bus: 0,
+        pci_device: 0,
+    };
+    Join {
+        token: token.secret,
+        name: name.to_owned(),
+        address: "127.0.0.1:1".to_owned(),
+        fingerprint,
+        devices: vec![device; 2],
+        labels: Vec::new(),
+    }
+}
+
+fn place(token: Token, session: u64, gpus: u32, wait: bool) -> Place {
+    Place {
+        token: token.secret,
+        session: SessionId(session),
+        request: Request {
+            gpus,
+            wait,
+            ..Request::default()
+        },
+    }
+}
+
+impl Fixture {
+    async fn new() -> Self {
+        let ((keys, tokens), store) = (Keys::generate(), Store::in_memory());
+        let scheduler = start(keys, store.clone()).await.unwrap();
+        let admin = client(&scheduler, tokens.admin);
+        let quota = Quota {
+            gpus: Some(1),
+            ..Quota::default()
+        };
+        let pool = Self {
+            red: admin.add_tenant("red", quota, None).await.unwrap(),
+            link: connect(&scheduler, tokens.admin.pool).await,
+            scheduler,
+            store,
+            tokens,
+            admin,
+        };
+        pool.call(join(tokens.join, "n1", AGENT)).await.unwrap();
+        pool.beat(&[], &[]).await;
+        pool
+    }
+
+    async fn call<C: frame::Call>(&self, call: C) -> Result<C::Reply, Failure> {
+        rpc::call(&self.link, &call).await
+    }
+
+    /// Reports sessions, the ended ones as having run for 2 s, and returns the orders.
+    async fn beat(&self, running: &[u64], ended: &[u64]) -> Vec<SessionId> {
+        let end = |id: &u64| Ended {
+            session: SessionId(*id),
+            milliseconds: 2000,
+            peak_memory_bytes: 5,
+        };
+        let beat = Heartbeat {
+            token: self.tokens.join.secret,
+            name: "n1".to_owned(),
+            fingerprint: AGENT,
+            running: running.iter().copied().map(SessionId).collect(),
+            ended: ended.iter().map(end).collect(),
+            leaving: false,
+        };
+        self.call(beat).await.unwrap().end
+    }
+}
+
+#[track_caller]
+fn assert_fails(outcome: Result<impl Debug, Failure>, kind: FailureKind, words: &str) {
+    let failure = outcome.unwrap_err();
+    assert!(failure.message.contains(words), "{failure}");
+    assert_eq!(failure.kind, kind, "{failure}");
+}
+
+async fn position(answers: &mut FrameReader<RecvStream>) -> u32 {
+    let frame = answers.expect().await.unwrap();
+    frame.decode::<Queued>().unwrap().position
+}
+
+#[tokio::test]
+async fn a_refused_token_is_told_why() {
+    let pool = Fixture::new().await;
+    let refused = async |token, words| {
+        let outcome = pool.call(place(token, 1, 1, true)).await;
+        assert_fails(outcome, FailureKind::DENIED, words);
+    };
+    let secret = Secret::random();
+    refused(Token { secret, ..pool.red }, "wrong").await;
+    refused(pool.tokens.join, "join token").await;
+    let second = Some(Duration::from_secs(1));
+    let brief = pool.admin.rotate_tenant("red", second).await.unwrap();
+    refused(pool.red, "replaced").await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    refused(brief, "expired").await;
+    pool.admin.revoke_tenant("red").await.unwrap();
+    refused(brief, "revoked").await;
+
+    let entries = pool.store.snapshot().await.unwrap().entries;
+    let stored: Vec<_> = entries.into_iter().flat_map(|e| e.value).collect();
+    let stored = String::from_utf8(stored).unwrap();
+    assert!(stored.contains(&hex::encode(brief.secret.hash())));
+    assert!(!stored.contains(&hex::encode(brief.secret.0)));
+}
+
+#[tokio::test]
+async fn a_repeat_gets_the_same_grant_and_is_charged_once() {
+    let pool = Fixture::new().await;
+    let grant = pool.call(place(pool.red, 1, 1, false)).await.unwrap();
+    assert_eq!(pool.call(place(pool.red, 1, 1, false)).await, Ok(grant));
+    let stolen = pool.call(place(pool.tokens.admin, 1, 1, false)).await;
+    assert_fails(stolen, FailureKind::INVALID, "taken");
+    let second = pool.call(place(pool.red, 2, 1, false)).await;
+    assert_fails(second, FailureKind::NO_ROOM, "quota");
+    let never = pool.call(place(pool.red, 2, 2, true)).await;
+    assert_fails(never, FailureKind::NO_DEVICE, "never fit");
+    for _ in 0..2 {
+        pool.beat(&[], &[1]).await;
+    }
+    let usage = pool.admin.usage().await.unwrap().remove(0);
+    assert_eq!((usage.sessions, usage.gpu_seconds), (1, 2.0));
+    pool.call(place(pool.red, 2, 1, false)).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_queue_shows_positions_and_moves() {
+    let pool = Fixture::new().await;
+    let ask = |session, wait| place(pool.tokens.admin, session, 2, wait);
+    pool.call(ask(1, false)).await.unwrap();
+    let mut first = rpc::begin(&pool.link, &ask(9, true)).await.unwrap();
+    assert_eq!(position(&mut first).await, 1);
+    let mut second = rpc::begin(&pool.link, &ask(3, true)).await.unwrap();
+    assert_eq!(position(&mut second).await, 2);
+    drop(first);
+    assert_eq!(position(&mut second).await, 1);
+    pool.beat(&[], &[1]).await;
+    let grant: Grant = second.expect().await.unwrap().decode_reply().unwrap();
+    assert_eq!(grant.session, SessionId(3));
+    assert_eq!(pool.admin.status().await.unwrap().queue, []);
+}
+
+#[tokio::test]
+async fn a_tenant_sees_only_its_own_and_revocation_ends_that() {
+    let pool = Fixture::new().await;
+    for (token, session) in [(pool.red, 1), (pool.tokens.admin, 2)] {
+        pool.call(place(token, session, 1, false)).await.unwrap();
+    }
+    let red = client(&pool.scheduler, pool.red);
+    let status = red.status().await.unwrap();
+    assert_eq!((status.nodes.len(), status.sessions.len()), (0, 1));
+    assert!(status.sessions[0].nodes.is_empty());
+    assert_fails(red.drain("n1").await, FailureKind::DENIED, "admin token");
+    assert_eq!(pool.beat(&[1, 2, 7], &[]).await, [SessionId(7)]);
+    pool.admin.revoke_tenant("red").await.unwrap();
+    pool.admin.rotate_tenant("red", None).await.unwrap();
+    assert_eq!(pool.beat(&[1, 2], &[7]).await, [SessionId(1)]);
+}
+
+#[tokio::test]
+async fn nodes_are_checked_drained_and_outlast_their_join_token() {
+    let pool = Fixture::new().await;
+    let (old, other) = (pool.tokens.join, Fingerprint([2; 32]));
+    let twin = pool.call(join(old, "n1", other)).await;
+    assert_fails(twin, FailureKind::NOT_READY, "already");
+    let odd = pool.call(join(old, "a/b", other)).await;
+    assert_fails(odd, FailureKind::INVALID, "not allowed");
+    let forgotten = pool.admin.forget_node("n1").await;
+    assert_fails(forgotten, FailureKind::INVALID, "is up");
+
+    let drained = pool.admin.drain("n1").await.unwrap();
+    assert_eq!(drained.state, NodeState::Drained);
+    let refused = pool.call(place(pool.red, 1, 1, false)).await;
+    assert_fails(refused, FailureKind::NO_ROOM, "draining");
+
+    let new = pool.admin.rotate_join_token(None).await.unwrap();
+    pool.beat(&[], &[]).await;
+    let late = pool.call(join(old, "n2", other)).await;
+    assert_fails(late, FailureKind::DENIED, "replaced");
+    pool.call(join(new, "n2", other)).await.unwrap();
+    pool.admin.forget_node("n2").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_bad_frame_ends_only_its_connection() {
+    let pool = Fixture::new().await;
+    let good = frame::to_bytes(&place(pool.red, 1, 1, false));
+    let with = |range: std::ops::Range<usize>, byte| {
+        let mut bytes = good.clone();
+        bytes[range].fill(byte);
+        bytes
+    };
+    for (bytes, words) in [
+        (with(0..4, 0x7f), "over the limit"),
+        (with(4..6, 0x7f), "not expected"),
+        (with(16..good.len(), 0x7f), "malformed"),
+    ] {
+        let link = connect(&pool.scheduler, pool.red.pool).await;
+        let (mut sender, receiver) = link.open_bi().await.unwrap();
+        sender.write_all(&bytes).await.unwrap();
+        let mut answers = FrameReader::new(receiver);
+        let answer = answers.expect().await.unwrap().decode_reply::<Grant>();
+        assert_fails(answer, FailureKind::PROTOCOL, words);
+        let closed = link.closed().await.to_string();
+        assert!(closed.contains(words), "{closed}");
+    }
+    pool.call(place(pool.red, 1, 1, false)).await.unwrap();
+}
+
+#[tokio::test]
+async fn another_version_is_refused_in_the_handshake() {
+    let pool = Fixture::new().await;
+    #[expect(deprecated, reason = "it is the provider that the product uses")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut tls = rustls::ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .unwrap()
+        .with_root_certificates(rustls::RootCertStore::empty())
+        .with_no_client_auth();
+    tls.alpn_protocols = vec![b"telewarp/999".to_vec()];
+    let config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).unwrap()));
+    let endpoint = quinn::Endpoint::client(([127, 0, 0, 1], 0).into()).unwrap();
+    let connecting = endpoint.connect_with(config, pool.scheduler.address(), "telewarp");
+    let error = connecting.unwrap().await.unwrap_err();
+    let alert = rustls::AlertDescription::NoApplicationProtocol;
+    let mismatch = quinn::TransportErrorCode::crypto(alert.into());
+    assert!(
+        matches!(&error, quinn::ConnectionError::ConnectionClosed(c) if c.error_code == mismatch),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn another_pools_store_is_refused() {
+    let pool = Fixture::new().await;
+    let error = start(Keys::generate().0, pool.store).await.err().unwrap();
+    assert!(error.to_string().contains("another pool"), "{error}");
+}
