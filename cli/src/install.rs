@@ -1,12 +1,14 @@
 //! The files that are installed with this executable. All are found relative to it, so the
 //! installation can be moved.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use telewarp_node::Translator;
+use telewarp_node::{Config, Runtime, Translator};
 use telewarp_translator::Toolchain;
+use telewarp_translator::cache::Cache;
 
 /// A folder with `bin/telewarp` and `lib/`.
 pub struct Install {
@@ -33,10 +35,6 @@ impl Install {
         self.file("lib/telewarp/libtelewarp_audit.so")
     }
 
-    pub fn worker(&self) -> Result<PathBuf> {
-        self.file("lib/telewarp/worker-amd")
-    }
-
     /// The folder of the emulator's libraries.
     pub fn emulator(&self) -> Result<PathBuf> {
         self.file("lib/telewarp/emulator")
@@ -46,9 +44,18 @@ impl Install {
         Ok(Toolchain::find(&self.llvm_hints())?)
     }
 
-    /// A node's translator, which caches in `cache`.
-    pub fn translator(&self, cache: PathBuf) -> Arc<Translator> {
-        Arc::new(Translator::new(self.llvm_hints(), cache))
+    /// A node of this installation, on any free ports of loopback.
+    pub fn node(&self, runtime: Runtime, cache: Option<&Path>) -> Result<Config> {
+        let cache = cache.map_or_else(Cache::default_dir, PathBuf::from);
+        Ok(Config {
+            worker: self.file("lib/telewarp/worker-amd")?,
+            keeper: self.file("lib/telewarp/keeper")?,
+            require_confinement: false,
+            runtime,
+            translator: Arc::new(Translator::new(self.llvm_hints(), cache)),
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            worker_ports: 0..=0,
+        })
     }
 
     /// `make build` leaves a link to the LLVM that its set-up chose.

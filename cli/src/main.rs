@@ -1,38 +1,111 @@
 //! The `telewarp` command. Each subcommand has a module, with its arguments and a `run`.
 
+mod drain;
+mod forget;
+mod init;
 mod install;
+mod join_token;
+mod local_pool;
+mod logging;
+mod node;
+mod options;
 mod run;
-mod size;
+mod scheduler;
+mod service;
+mod settings;
+mod status;
+mod table;
+mod tenant;
+mod terminal;
 mod translate;
+mod up;
+mod values;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use anyhow::Result;
+use clap::CommandFactory;
+use tracing::level_filters::LevelFilter;
 
 /// Runs unmodified CUDA programs on a shared pool of remote AMD GPUs.
-#[derive(Parser)]
+#[derive(clap::Parser)]
 #[command(name = "telewarp", version)]
+struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+
+    /// A TOML file of settings [default: telewarp/config.toml in ~/.config, then in /etc]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Settings")]
+    config: Option<PathBuf>,
+
+    /// How much to log: off, error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", help_heading = "Settings")]
+    log: Option<LevelFilter>,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Run a program on GPUs of a pool
     Run(run::Args),
     /// Translate a file's PTX to an AMD code object
     Translate(translate::Args),
+    /// Start an emulated pool on this machine
+    Up(up::Args),
+    /// Make a new pool's certificate and tokens
+    Init(init::Args),
+    /// Run one of a pool's schedulers
+    Scheduler(scheduler::Args),
+    /// Offer this machine's GPUs to a pool
+    Node(node::Args),
+    /// Show a pool's nodes, GPUs, sessions and queue
+    Status(status::Args),
+    /// Manage who may use a pool, and how much of it
+    Tenant(tenant::Args),
+    /// Stop placing sessions on a node, and wait until it has none
+    Drain(drain::Args),
+    /// Remove a node that is down for good, and free what it held
+    Forget(forget::Args),
+    /// Replace the token that nodes join with, and print the new one
+    RotateJoinToken(join_token::Args),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Run(args) => return run::run(args),
-        Command::Translate(args) => translate::run(args),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            report(&error);
-            ExitCode::FAILURE
+    let typed = CommandLine::command().get_matches();
+    let outcome = settings::complete(&typed).and_then(execute);
+    outcome.unwrap_or_else(|error| {
+        terminal::report(&error);
+        match typed.subcommand_name() {
+            Some("run") => run::failure_status(&error),
+            _ => ExitCode::FAILURE,
         }
-    }
+    })
 }
 
-fn report(error: &anyhow::Error) {
-    eprintln!("telewarp: {error:#}");
+fn execute(line: CommandLine) -> Result<ExitCode> {
+    let level = line.log.unwrap_or(match line.command {
+        Command::Scheduler(_) | Command::Node(_) => LevelFilter::INFO,
+        Command::Up(_) => LevelFilter::WARN,
+        _ => LevelFilter::ERROR,
+    });
+    logging::start(level);
+    match line.command {
+        Command::Run(args) => return run::run(args),
+        Command::Translate(args) => translate::run(args),
+        Command::Up(args) => service::serve(|stop| up::run(args, level, stop)),
+        Command::Init(args) => init::run(args),
+        Command::Scheduler(args) => service::serve(|stop| scheduler::run(args, stop)),
+        Command::Node(args) => service::serve(|stop| node::run(args, stop)),
+        Command::Status(args) => service::call(status::run(args)),
+        Command::Tenant(args) => service::call(tenant::run(args)),
+        Command::Drain(args) => service::call(drain::run(args)),
+        Command::Forget(args) => service::call(forget::run(args)),
+        Command::RotateJoinToken(args) => service::call(join_token::run(args)),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+#[test]
+fn the_command_line_is_well_defined() {
+    CommandLine::command().debug_assert();
 }

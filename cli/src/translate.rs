@@ -16,6 +16,8 @@ use anyhow::{Context, Result, bail, ensure};
 use telewarp_ptx::{ImageError, Module, image, limits};
 use telewarp_translator::{Lowering, Options, Target, Toolchain, lower};
 
+use crate::terminal;
+
 /// How many kernels an error lists.
 const SUGGESTIONS: usize = 5;
 
@@ -192,7 +194,7 @@ impl Job<'_> {
     }
 
     fn report(&self, message: &str) {
-        eprintln!("telewarp: {}: {message}", self.args.file.display());
+        terminal::note(format_args!("{}: {message}", self.args.file.display()));
     }
 }
 

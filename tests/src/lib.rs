@@ -3,7 +3,9 @@
 //!
 //! They test the installation in `target/dist`, which `make test` and `make bench` build first.
 
+pub mod etcd;
 pub mod paths;
+pub mod pool;
 mod process;
 pub mod program;
 

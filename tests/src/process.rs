@@ -23,6 +23,7 @@ pub fn telewarp() -> Command {
     // Cargo points this at its own build folders, where there is another libamdhip64.so.
     command.env_remove("LD_LIBRARY_PATH");
     command.env("TELEWARP_CACHE", kept("kernels"));
+    command.env("TELEWARP_CONFIG", "/dev/null");
     command
 }
 

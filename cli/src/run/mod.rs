@@ -11,14 +11,17 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Result;
-use telewarp_protocol::control::Request;
+use telewarp_protocol::environment as variables;
+use telewarp_protocol::pool::{Label, Queued, Request};
 use telewarp_protocol::quic::Dialer;
-use telewarp_protocol::session::{Pool, SESSION_VARIABLE};
+use telewarp_protocol::session::Session;
 
 use self::private_pool::PrivatePool;
 use self::program::{CannotStart, Signals};
 use self::stats::Stats;
 use crate::install::Install;
+use crate::options::{CacheOption, PoolOptions};
+use crate::{terminal, values};
 
 /// The exit status when Telewarp fails and not the program, as with `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;
@@ -28,8 +31,7 @@ const GOODBYE_TIME: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The pool is the one in TELEWARP_POOL, with the token in TELEWARP_TOKEN. With none set, a private
-pool is started on this machine's AMD GPUs, or else on the emulator.")]
+With no pool set, a private one is started on this machine's AMD GPUs, or else on the emulator.")]
 pub struct Args {
     /// How many GPUs the program sees
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -37,8 +39,37 @@ pub struct Args {
     gpus: u32,
 
     /// The memory of each GPU, such as 16GiB [default: all of it]
-    #[arg(long, value_name = "SIZE", value_parser = crate::size::parse)]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
     memory: Option<u64>,
+
+    /// The part of each GPU's compute units to have alone, and by default of its memory
+    #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
+    compute: Option<u8>,
+
+    /// Only GPUs whose name or architecture has this in it, such as mi300x or gfx942
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+
+    /// Only nodes with this label; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
+    label: Vec<Label>,
+
+    /// Prefer the emptiest nodes and GPUs to the fullest
+    #[arg(long)]
+    spread: bool,
+
+    /// Queue if there is no room now
+    #[arg(long)]
+    wait: bool,
+
+    /// Higher goes first in the queue, up to the tenant's limit
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        allow_negative_numbers = true
+    )]
+    priority: i32,
 
     /// Write counts of round trips, launches, bytes and translations to FILE, as JSON
     #[arg(long, value_name = "FILE")]
@@ -48,21 +79,26 @@ pub struct Args {
     #[arg(long)]
     preload: bool,
 
+    #[command(flatten)]
+    cache: CacheOption,
+
+    #[command(flatten)]
+    pool: PoolOptions,
+
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 }
 
+/// What to exit with when the program did not run.
+pub fn failure_status(error: &anyhow::Error) -> ExitCode {
+    let status = error.downcast_ref().map(CannotStart::exit_status);
+    status.unwrap_or(OWN_FAILURE).into()
+}
+
 /// Runs the program, and ends as it did.
-pub fn run(args: Args) -> ExitCode {
-    match run_in_session(args) {
-        Ok(status) => program::end_like(status),
-        Err(error) => {
-            crate::report(&error);
-            let status = error.downcast_ref().map(CannotStart::exit_status);
-            status.unwrap_or(OWN_FAILURE).into()
-        }
-    }
+pub fn run(args: Args) -> Result<ExitCode> {
+    run_in_session(args).map(program::end_like)
 }
 
 fn run_in_session(args: Args) -> Result<ExitStatus> {
@@ -77,29 +113,51 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
     let request = Request {
         gpus: args.gpus,
         memory_bytes: args.memory,
+        compute_percent: args.compute,
+        model: args.model,
+        labels: args.label,
+        spread: args.spread,
+        wait: args.wait,
+        priority: args.priority,
+        avoid: Vec::new(),
     };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(1).enable_all().build()?;
     let dialer = Dialer::default();
-    let (session, private_pool) = runtime.block_on(async {
-        anyhow::Ok(match Pool::from_environment()? {
-            Some(pool) => (pool.open_session(&dialer, request).await?, None),
-            None => {
-                let (pool, session) = PrivatePool::start(&install, &dialer, request).await?;
-                (session, Some(pool))
-            }
-        })
-    })?;
+    let (pool, private_pool) = match args.pool.named()? {
+        Some(pool) => (pool, None),
+        None => {
+            let start = PrivatePool::start(&install, args.gpus, args.cache.folder());
+            let private_pool = runtime.block_on(start)?;
+            (private_pool.pool(), Some(private_pool))
+        }
+    };
 
-    command.env(SESSION_VARIABLE, session.access().to_variable());
-    let status = signals.run(command);
+    let session = runtime.block_on(Session::open(&pool, &dialer, request, show_position()));
+    let outcome = session.map_err(Into::into).and_then(|session| {
+        command.env(variables::SESSION, session.access().to_variable());
+        let status = signals.run(command);
+        runtime.block_on(session.close());
+        stats.map(Stats::write).transpose()?;
+        status
+    });
     runtime.block_on(async {
-        drop(session);
         match private_pool {
             Some(pool) => pool.stop().await,
             None => dialer.close(GOODBYE_TIME).await,
         }
     });
-    stats.map(Stats::write).transpose()?;
-    status
+    outcome
+}
+
+/// Says where the request stands in the queue. A change of scheduler repeats the position.
+fn show_position() -> impl FnMut(Queued) + Send {
+    let mut shown = None;
+    move |Queued { position }| {
+        if shown.replace(position) != Some(position) {
+            terminal::note(format_args!(
+                "waiting for GPUs: position {position} in the queue"
+            ));
+        }
+    }
 }

@@ -1,0 +1,143 @@
+//! `telewarp status`: the pool, as far as the token may see it.
+
+use anyhow::Result;
+use telewarp_scheduler::admin::{
+    GpuStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status,
+};
+
+use crate::options::PoolOptions;
+use crate::table::Table;
+use crate::terminal;
+use crate::values::{show_age, show_size};
+
+#[derive(clap::Args)]
+#[command(after_help = "A tenant sees its own sessions and requests, and no node.")]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    pool: PoolOptions,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let status = args.pool.admin()?.status().await?;
+    match args.json {
+        true => terminal::print_json(&status),
+        false => terminal::print(tables(&status).join("\n")),
+    }
+}
+
+fn tables(
+    Status {
+        nodes,
+        sessions,
+        queue,
+    }: &Status,
+) -> Vec<String> {
+    let mut tables = Vec::new();
+    if !nodes.is_empty() {
+        let headings = [
+            "NODE",
+            "STATE",
+            "ADDRESS",
+            "GPUS FREE",
+            "SESSIONS",
+            "LABELS",
+        ];
+        tables.push(Table::new(headings, nodes.iter().map(node_row)).to_string());
+        let headings = [
+            "NODE",
+            "GPU",
+            "MODEL",
+            "MEMORY RESERVED",
+            "CUS RESERVED",
+            "SESSIONS",
+        ];
+        let gpus = nodes
+            .iter()
+            .flat_map(|node| node.gpus.iter().map(|gpu| gpu_row(node, gpu)));
+        tables.push(Table::new(headings, gpus).to_string());
+    }
+    let headings = [
+        "SESSION", "TENANT", "GPUS", "MEMORY", "COMPUTE", "AGE", "NODES",
+    ];
+    tables.push(match sessions.is_empty() {
+        true => "No sessions.\n".into(),
+        false => Table::new(headings, sessions.iter().map(session_row)).to_string(),
+    });
+    if !queue.is_empty() {
+        let headings = [
+            "QUEUE", "TENANT", "GPUS", "MEMORY", "COMPUTE", "PRIORITY", "WAITED",
+        ];
+        tables.push(Table::new(headings, queue.iter().map(queue_row)).to_string());
+    }
+    tables
+}
+
+fn node_row(node: &NodeStatus) -> [String; 6] {
+    let free = node.gpus.iter().filter(|gpu| gpu.sessions == 0).count();
+    let labels: Vec<_> = node
+        .labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    let state = match node.state {
+        NodeState::Down if node.draining => "down, drained".into(),
+        state => state.to_string(),
+    };
+    [
+        node.name.clone(),
+        state,
+        node.address.clone(),
+        format!("{free}/{}", node.gpus.len()),
+        node.sessions.to_string(),
+        labels.join(","),
+    ]
+}
+
+fn gpu_row(node: &NodeStatus, gpu: &GpuStatus) -> [String; 6] {
+    let memory = [gpu.reserved_memory_bytes, gpu.memory_bytes].map(show_size);
+    [
+        node.name.clone(),
+        gpu.index.to_string(),
+        gpu.name.clone(),
+        memory.join("/"),
+        format!("{}/{}", gpu.reserved_compute_units, gpu.compute_units),
+        gpu.sessions.to_string(),
+    ]
+}
+
+fn session_row(session: &SessionStatus) -> [String; 7] {
+    [
+        session.id.clone(),
+        session.tenant.clone(),
+        session.gpus.to_string(),
+        show_size(session.memory_bytes),
+        show_percent(session.compute_percent),
+        show_age(session.started),
+        session.nodes.join(","),
+    ]
+}
+
+fn queue_row(request: &QueueStatus) -> [String; 7] {
+    let memory = request
+        .memory_bytes
+        .map(|each| each.saturating_mul(request.gpus.into()));
+    [
+        request.position.to_string(),
+        request.tenant.clone(),
+        request.gpus.to_string(),
+        memory.map(show_size).unwrap_or_default(),
+        show_percent(request.compute_percent),
+        request.priority.to_string(),
+        show_age(request.since),
+    ]
+}
+
+fn show_percent(percent: Option<u8>) -> String {
+    percent
+        .map(|percent| format!("{percent}%"))
+        .unwrap_or_default()
+}
