@@ -1,0 +1,6 @@
+//! A whole pool of real processes, and what becomes of its programs when parts of it die.
+
+mod cluster;
+mod deaths;
+mod outages;
+mod tenants;
