@@ -93,7 +93,7 @@ requirements=$(cksum <"$here/requirements.txt")
 step python from_pypi "$requirements"
 step cuda13 cuda_from_wheels "$requirements"
 step hip hip_headers triton==3.9.0
-step llvm llvm 22.1.2
+step llvm llvm 22.1.0
 # hip-sys runs an old bindgen, which misreads structures through libclang 22.
 step libclang from_conda libclang=19.1.7 clang-19=19.1.7
 step protobuf from_conda libprotobuf=7.35.1
