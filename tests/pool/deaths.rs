@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use telewarp_tests::{Running, descendants, program};
+use telewarp_tests::{Running, descendants, eventually, is_alive, program};
 
 use crate::cluster::{Cluster, Counter, EAST, WEST, column, runs_a_program, status_when};
 
@@ -47,8 +47,8 @@ fn lose_a_node<T>(cluster: &Cluster, end: impl FnOnce(&Running) -> T) -> T {
     let waiting = Running::start(cluster.beta.run(&share, program::probe()).arg("spin"));
     assert_eq!(waiting.line(), "spinning");
 
-    let ended = end(&cluster.nodes[0].process);
     let since = Instant::now();
+    let ended = end(&cluster.nodes[0].process);
     calling.say("");
     for program in [&calling, &waiting] {
         let line = program.line();
@@ -79,7 +79,13 @@ fn the_node_serves_again(cluster: &Cluster) {
 #[test]
 fn a_killed_node_fails_its_programs_and_can_be_replaced() {
     let mut cluster = Cluster::start();
-    lose_a_node(&cluster, |node| node.signal(libc::SIGKILL));
+    lose_a_node(&cluster, |node| {
+        let below = descendants(node.pid());
+        node.signal(libc::SIGKILL);
+        eventually("its workers died with it", || {
+            !below.iter().any(|(pid, _)| is_alive(*pid))
+        });
+    });
     cluster.nodes[0] = cluster.pool.node("east-1", 1, &[EAST]);
     the_node_serves_again(&cluster);
 }
