@@ -52,7 +52,8 @@ impl PrivatePool {
     pub async fn stop(self) {
         drop(self.membership);
         drop(self.node.await);
-        self.scheduler.stop().await;
+        // It has no peer to wait for, outside this process.
+        drop(self.scheduler);
     }
 }
 
