@@ -99,10 +99,17 @@ fn device() -> DeviceInfo {
     }
 }
 
+async fn connect(pool: &Pool, dialer: &Dialer) -> Connection {
+    let found = pool.connect(dialer, None).await;
+    found.expect("the scheduler answers").connection
+}
+
 /// A scheduler, its nodes and its clients.
 struct Bench {
     nodes: Arc<[Arc<Node>]>,
-    clients: Vec<(Connection, Secret)>,
+    tenants: Vec<Secret>,
+    pool: Pool,
+    dialer: Dialer,
     _heartbeats: JoinSet<()>,
     _scheduler: Scheduler,
 }
@@ -115,21 +122,17 @@ impl Bench {
         let scheduler = scheduler.expect("the scheduler starts");
         let pool = Pool::new(&scheduler.address().to_string(), &tokens.admin.reveal());
         let pool = pool.expect("the address and the token are good");
-        let connect = async || {
-            let found = pool.connect(&dialer, None).await;
-            found.expect("the scheduler answers").connection
-        };
 
-        let (admin, mut clients) = (Admin::new(pool.clone(), dialer.clone()), Vec::new());
+        let (admin, mut tenants) = (Admin::new(pool.clone(), dialer.clone()), Vec::new());
         for index in 0..CLIENTS[CLIENTS.len() - 1] {
             let name = format!("tenant-{index}");
             let token = admin.add_tenant(&name, Quota::default(), None).await;
-            clients.push((connect().await, token.expect("the tenant is added").secret));
+            tenants.push(token.expect("the tenant is added").secret);
         }
 
         let (mut nodes, mut heartbeats) = (Vec::new(), JoinSet::new());
         for first in (0..gpus / GPUS_PER_NODE).step_by(NODES_PER_CONNECTION) {
-            let connection = connect().await;
+            let connection = connect(&pool, &dialer).await;
             for index in first..first + NODES_PER_CONNECTION {
                 let node =
                     Arc::new(Node::join(connection.clone(), tokens.join.secret, index).await);
@@ -146,7 +149,9 @@ impl Bench {
         }
         let bench = Self {
             nodes: nodes.into(),
-            clients,
+            tenants,
+            pool,
+            dialer,
             _heartbeats: heartbeats,
             _scheduler: scheduler,
         };
@@ -154,10 +159,15 @@ impl Bench {
         bench
     }
 
-    /// Has `clients` clients make `count` placements in all. Returns them, by node.
-    async fn place(&self, clients: usize, count: usize) -> Vec<(usize, SessionId)> {
-        let mut tasks = JoinSet::new();
-        for (connection, token) in self.clients[..clients].iter().cloned() {
+    /// Has `clients` clients make `count` placements in all. Returns them, with their nodes, and
+    /// how long they took once the clients were connected.
+    async fn place(&self, clients: usize, count: usize) -> (Vec<(usize, SessionId)>, Duration) {
+        let mut connected = Vec::new();
+        for &token in &self.tenants[..clients] {
+            connected.push((connect(&self.pool, &self.dialer).await, token));
+        }
+        let (started, mut tasks) = (Instant::now(), JoinSet::new());
+        for (connection, token) in connected {
             let nodes = self.nodes.clone();
             tasks.spawn(async move {
                 let mut placed = Vec::new();
@@ -178,7 +188,7 @@ impl Bench {
                 placed
             });
         }
-        tasks.join_all().await.concat()
+        (tasks.join_all().await.concat(), started.elapsed())
     }
 
     async fn release(&self, mut placed: Vec<(usize, SessionId)>) {
@@ -239,9 +249,8 @@ async fn main() {
             let (mut placing, mut bare) = (Vec::new(), Vec::new());
             for _ in 0..TURNS {
                 bare.push(bare_turn(&kv, clients).await);
-                let started = Instant::now();
-                let placed = bench.place(clients, TURN).await;
-                placing.push(started.elapsed());
+                let (placed, time) = bench.place(clients, TURN).await;
+                placing.push(time);
                 bench.release(placed).await;
             }
             let (placing, bare) = (rate(placing), rate(bare));
