@@ -4,15 +4,17 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::crypto::rustls::QuicClientConfig;
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::rustls::pki_types::PrivatePkcs8KeyDer;
 use quinn::{Connection, RecvStream, rustls};
 use telewarp_protocol::control::SessionId;
-use telewarp_protocol::credentials::{Fingerprint, Secret, Token};
+use telewarp_protocol::credentials::{Fingerprint, Identity, Secret, Token};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::{self, FrameReader};
 use telewarp_protocol::pool::{Ended, Grant, Heartbeat, Join, Place, Queued, Request};
 use telewarp_protocol::quic::Dialer;
 use telewarp_protocol::schedulers::Pool;
+use telewarp_protocol::session::Session;
 use telewarp_protocol::{Failure, FailureKind, rpc};
 use telewarp_scheduler::admin::{Admin, NodeState, Quota};
 use telewarp_scheduler::store::Store;
@@ -287,6 +289,56 @@ async fn another_version_is_refused_in_the_handshake() {
         matches!(&error, quinn::ConnectionError::ConnectionClosed(c) if c.error_code == mismatch),
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn a_client_names_a_version_mismatch() {
+    let identity = Identity::generate();
+    let token = Token {
+        pool: identity.fingerprint(),
+        secret: Secret::random(),
+    };
+    #[expect(deprecated, reason = "it is the provider that the product uses")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let key = PrivatePkcs8KeyDer::from(identity.key.clone());
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.certificate.clone().into()], key.into())
+        .unwrap();
+    tls.alpn_protocols = vec![b"telewarp/999".to_vec()];
+    let tls = Arc::new(QuicServerConfig::try_from(tls).unwrap());
+    let config = quinn::ServerConfig::with_crypto(tls);
+    let server = quinn::Endpoint::server(config, ([127, 0, 0, 1], 0).into()).unwrap();
+    let pool = Pool::new(&server.local_addr().unwrap().to_string(), &token.reveal()).unwrap();
+    tokio::spawn(async move {
+        while let Some(incoming) = server.accept().await {
+            drop(incoming.await);
+        }
+    });
+    let (dialer, request) = (Dialer::default(), place(token, 1, 1, true).request);
+    let opened = Session::open(&pool, &dialer, request, drop).await.map(drop);
+    assert_fails(
+        opened,
+        FailureKind::UNSUPPORTED,
+        "protocol version mismatch",
+    );
+}
+
+#[tokio::test]
+async fn a_connection_that_shows_no_valid_token_is_closed() {
+    let pool = Fixture::new().await;
+    let stranger = connect(&pool.scheduler, pool.red.pool).await;
+    let mut call = place(pool.red, 1, 1, false);
+    call.token = Secret::random();
+    let refused = rpc::call(&stranger, &call).await;
+    assert_fails(refused, FailureKind::DENIED, "wrong");
+    let closed = tokio::time::timeout(Duration::from_secs(30), stranger.closed()).await;
+    let closed = closed.expect("the stranger is still connected").to_string();
+    assert!(closed.contains("no valid token"), "{closed}");
+    // The node's connection is older, and stays.
+    pool.beat(&[], &[]).await;
 }
 
 #[tokio::test]

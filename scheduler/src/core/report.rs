@@ -22,12 +22,10 @@ pub fn status(replica: &Replica, only: Option<&str>) -> Status {
     let mut sessions: Vec<_> = sessions.collect();
     sessions.sort_by_key(|(_, session)| session.started_ms);
     let sessions = sessions.into_iter();
-    let mut queue = queue(replica);
-    queue.retain(|entry| sees(only, &entry.tenant));
     Status {
         nodes: nodes.map(|(name, n)| node(replica, name, n)).collect(),
         sessions: sessions.map(|(id, s)| session(id, s, only)).collect(),
-        queue,
+        queue: queue(replica, only),
     }
 }
 
@@ -45,7 +43,11 @@ fn session(id: &SessionId, session: &Session, only: Option<&str>) -> SessionStat
     }
 }
 
-fn queue(replica: &Replica) -> Vec<QueueStatus> {
+fn queue(replica: &Replica, only: Option<&str>) -> Vec<QueueStatus> {
+    // Positions take a plan of the whole queue.
+    if !replica.queue().any(|(_, entry)| sees(only, &entry.tenant)) {
+        return Vec::new();
+    }
     let entries: Vec<_> = replica.queue().collect();
     let asks: Vec<_> = entries.iter().map(|(id, entry)| entry.ask(**id)).collect();
     let plan = placement::plan(&replica.inventory, &replica.head().overtaken, &asks);
@@ -63,7 +65,8 @@ fn queue(replica: &Replica) -> Vec<QueueStatus> {
             since: entry.since_ms / 1000,
         }
     };
-    (1..).zip(plan.verdicts).map(describe).collect()
+    let all = (1..).zip(plan.verdicts).map(describe);
+    all.filter(|entry| sees(only, &entry.tenant)).collect()
 }
 
 pub fn node(replica: &Replica, name: &str, node: &Node) -> NodeStatus {

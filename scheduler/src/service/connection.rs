@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,7 +18,7 @@ use telewarp_protocol::pool::{Document, Grant, Joined, NodeGrant, PoolCall, Queu
 use telewarp_protocol::rpc::{self, Responder};
 use telewarp_protocol::{Failure, FailureKind};
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
 use super::limit::network;
@@ -32,8 +33,9 @@ const MAX_CONNECTIONS_PER_NETWORK: usize = 16_384;
 /// Past this many connections a peer must first prove its address, so none can be forged.
 const PROVE_ADDRESS_AT: usize = 4_096;
 
-/// A connection that makes no call for this long after its handshake is closed.
-const FIRST_CALL_TIME: Duration = Duration::from_secs(10);
+/// A connection that has shown no valid token this long after its handshake is closed, so that
+/// strangers cannot keep the places.
+const STRANGER_TIME: Duration = Duration::from_secs(10);
 
 /// How many of a connection's calls are read at once, which bounds what it can make us buffer.
 const READS_AT_ONCE: usize = 2;
@@ -43,14 +45,24 @@ const PIECE_BYTES: usize = 512 << 10;
 
 struct Server {
     stack: Stack,
+    driver: Arc<Driver>,
     signer: TicketSigner,
     connections: Mutex<HashMap<IpAddr, usize>>,
+}
+
+/// What the calls of one connection share.
+struct Peer {
+    connection: Connection,
+    reads: Semaphore,
+    /// One of its calls has carried a valid token.
+    is_known: AtomicBool,
 }
 
 /// Serves until the endpoint is closed.
 pub async fn serve(endpoint: Endpoint, driver: Arc<Driver>, signer: TicketSigner) {
     let server = Arc::new(Server {
         stack: stack(&driver),
+        driver,
         signer,
         connections: Mutex::default(),
     });
@@ -91,45 +103,59 @@ impl Server {
         let Ok(connection) = incoming.await else {
             return;
         };
-        let reads = Arc::new(Semaphore::new(READS_AT_ONCE));
-        let first = timeout(FIRST_CALL_TIME, rpc::accept(&connection)).await;
-        let mut next = first.ok().and_then(Result::ok);
-        while let Some((reader, responder)) = next {
-            let (server, peer, reads) = (self.clone(), connection.clone(), reads.clone());
-            tokio::spawn(async move {
-                let call = read(reader, &reads).await;
-                server.answer(&peer, call, responder).await;
-            });
-            next = rpc::accept(&connection).await.ok();
+        let peer = Arc::new(Peer {
+            connection,
+            reads: Semaphore::new(READS_AT_ONCE),
+            is_known: AtomicBool::new(false),
+        });
+        let mut calls = std::pin::pin!(self.accept_calls(&peer));
+        tokio::select! {
+            () = &mut calls => return,
+            () = sleep(STRANGER_TIME) => (),
+        }
+        if peer.is_known.load(Ordering::Relaxed) {
+            calls.await;
+        } else {
+            (peer.connection).close(1u8.into(), b"no valid token was shown in time");
         }
     }
 
-    async fn answer(&self, peer: &Connection, call: Result<Call, Failure>, mut out: Responder) {
+    async fn accept_calls(self: &Arc<Self>, peer: &Arc<Peer>) {
+        while let Ok((reader, responder)) = rpc::accept(&peer.connection).await {
+            let (server, peer) = (self.clone(), peer.clone());
+            tokio::spawn(async move {
+                let call = read(reader, &peer.reads).await;
+                server.answer(&peer, call, responder).await;
+            });
+        }
+    }
+
+    async fn answer(&self, peer: &Peer, call: Result<Call, Failure>, mut out: Responder) {
         let outcome = async { self.relay(peer, call?, &mut out).await }.await;
         let Err(failure) = outcome else { return };
         drop(timeout(CALL_TIME, out.fail(&failure)).await);
         if failure.kind == FailureKind::PROTOCOL {
+            let peer = &peer.connection;
             tracing::info!(peer = %peer.remote_address(), %failure, "closed a connection");
             peer.close(1u8.into(), failure.message.as_bytes());
         }
     }
 
     /// Sends the caller each piece of news, until it has its answer or is gone.
-    async fn relay(
-        &self,
-        peer: &Connection,
-        call: Call,
-        out: &mut Responder,
-    ) -> Result<(), Failure> {
+    async fn relay(&self, peer: &Peer, call: Call, out: &mut Responder) -> Result<(), Failure> {
+        let principal = self.driver.recognise(call.token());
+        (peer.is_known).fetch_or(principal.is_some(), Ordering::Relaxed);
         let request = Request {
-            peer: peer.remote_address(),
-            principal: None,
+            peer: peer.connection.remote_address(),
+            principal,
             call,
         };
         let (mut progress, mut pending) = tokio::select! {
             response = self.stack.clone().oneshot(request) => response?,
             () = out.abandoned() => return Ok(()),
         };
+        // The token may have been too new for the replica.
+        peer.is_known.store(true, Ordering::Relaxed);
         loop {
             match progress {
                 Progress::Answered(answer) => return self.send(answer, out).await,

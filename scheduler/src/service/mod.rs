@@ -44,12 +44,8 @@ type Stack = BoxCloneSyncService<Request, Response, Failure>;
 
 fn stack(driver: &Arc<Driver>) -> Stack {
     let (core, limiter) = (driver.clone(), Arc::new(Limiter::default()));
-    let (recogniser, authority) = (driver.clone(), driver.clone());
+    let authority = driver.clone();
     let service = ServiceBuilder::new()
-        .map_request(move |request: Request| Request {
-            principal: recogniser.recognise(request.call.token()),
-            ..request
-        })
         .layer_fn(Trace)
         .map_err(into_failure)
         .timeout(CALL_TIME)
