@@ -87,9 +87,18 @@ impl Member {
             () = stop => (),
         }
         self.node.stop().await;
-        if let Ok(Err(failure)) = timeout(CALL_TIME, self.beat(true)).await {
+        if let Ok(Err(failure)) = timeout(CALL_TIME, self.leave()).await {
             tracing::info!(%failure, "left without telling the pool");
         }
+    }
+
+    /// The pool takes whatever the last heartbeat leaves out as never claimed, and charges nothing
+    /// for it, so all that does not fit in that one goes first.
+    async fn leave(&mut self) -> Result<(), Failure> {
+        while self.node.sessions.has_backlog() {
+            self.beat(false).await?;
+        }
+        self.beat(true).await
     }
 
     async fn keep_reporting(&mut self) {

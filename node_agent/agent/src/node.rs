@@ -233,7 +233,12 @@ impl Node {
             devices: shares.len() as u32,
         };
         let mut account = session.open_account()?;
-        let (worker, listening) = self.spawn_worker(&session).await?.start(&order).await?;
+        let worker = self.spawn_worker(&session).await?;
+        // A runtime that hangs as it starts must not keep the session from ending.
+        let (worker, listening) = tokio::select! {
+            started = worker.start(&order) => started?,
+            () = session.until_ended() => return Err(session_ended()),
+        };
         let contact = WorkerContact {
             port: listening.port,
             fingerprint: listening.fingerprint,

@@ -104,6 +104,7 @@ impl Sessions {
             milliseconds: 0,
             peak_memory_bytes: 0,
         });
+        self.news.notify_one();
     }
 
     /// Ends every session, and waits until their workers are gone.
@@ -127,7 +128,15 @@ impl Sessions {
         for ended in ended {
             state.unreported.remove(&ended.session);
         }
+        if !state.unreported.is_empty() {
+            self.news.notify_one();
+        }
         self.heard.notify_waiters();
+    }
+
+    /// Whether more sessions have ended than one report holds.
+    pub fn has_backlog(&self) -> bool {
+        self.state.lock().unreported.len() > MAX_REPORTED
     }
 
     /// Waits until the pool has stored that a session ended.
@@ -338,6 +347,19 @@ pub(crate) mod tests {
         assert_eq!((running.len(), ended[0].peak_memory_bytes), (0, 40));
         sessions.acknowledge(&ended);
         assert_eq!(sessions.report(), (vec![], vec![]));
+    }
+
+    #[tokio::test]
+    async fn a_backlog_of_ends_is_reported_without_a_pause() {
+        let sessions = Sessions::default();
+        (0..=MAX_REPORTED as u64).for_each(|id| sessions.withdraw(SessionId(id)));
+        assert!(sessions.has_backlog());
+        for is_more in [true, false] {
+            sessions.acknowledge(&sessions.report().1);
+            let news = tokio::time::timeout(Duration::ZERO, sessions.news.notified());
+            assert_eq!(news.await.is_ok(), is_more);
+            assert!(!sessions.has_backlog());
+        }
     }
 
     #[test]
