@@ -47,7 +47,10 @@ impl Session {
                 return Ok(session);
             };
             session.close().await;
-            request.avoid.push(node.fingerprint);
+            // A node that answers may only have been claimed too late.
+            request
+                .avoid
+                .extend(failure.kind.is_passing().then_some(node.fingerprint));
             node_failure = Some(failure.context(format_args!("node at {}", node.address)));
         }
         Err(node_failure.expect("each attempt set it"))

@@ -46,7 +46,7 @@ pub const NODE_LEASE: Duration = Duration::from_secs(5);
 pub const QUEUE_LEASE: Duration = Duration::from_secs(12);
 
 /// A reservation that its node does not run after this long is ordered ended.
-pub const CLAIM_TIME: Duration = Duration::from_secs(9);
+pub const CLAIM_TIME: Duration = Duration::from_secs(5);
 
 /// How long a ticket is good for.
 pub const TICKET_LIFE: Duration = Duration::from_secs(60);

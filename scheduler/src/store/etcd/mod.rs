@@ -3,6 +3,7 @@
 mod cluster;
 mod failure;
 mod options;
+mod renewal;
 mod watch;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use etcd_client::{
 use super::{Entry, LeaseId, Outcome, Revision, Snapshot, StoreError, Transaction};
 use cluster::{Cluster, Repeat};
 pub use options::{EtcdOptions, EtcdTls, EtcdUser};
+use renewal::Renewals;
 pub(super) use watch::Watch;
 
 /// How many entries of a snapshot are asked for at a time.
@@ -23,6 +25,7 @@ const PAGE: i64 = 1000;
 #[derive(Clone)]
 pub(super) struct Etcd {
     cluster: Arc<Cluster>,
+    renewals: Arc<Renewals>,
     /// Ends in `/`.
     prefix: Arc<str>,
 }
@@ -32,6 +35,7 @@ impl Etcd {
         let prefix = format!("{}/", options.prefix.trim_end_matches('/'));
         Ok(Self {
             cluster: Arc::new(Cluster::new(options, &prefix)?),
+            renewals: Arc::default(),
             prefix: prefix.into(),
         })
     }
@@ -103,16 +107,7 @@ impl Etcd {
     }
 
     pub(super) async fn keep_alive(&self, lease: LeaseId) -> Result<(), StoreError> {
-        let call = self.cluster.call(Repeat::Freely, |mut link| async move {
-            // Opening the stream renews the lease once, in one round trip.
-            link.leases.keep_alive(lease.0).await
-        });
-        let (_, mut answers) = call.await?;
-        // Dropping the stream before etcd has ended it would reset it, and HTTP/2 peers close
-        // connections that have many resets.
-        let ended = async move { drop(answers.message().await) };
-        tokio::spawn(tokio::time::timeout(cluster::ATTEMPT, ended));
-        Ok(())
+        self.renewals.renew(&self.cluster, lease).await
     }
 
     pub(super) async fn revoke(&self, lease: LeaseId) -> Result<(), StoreError> {
