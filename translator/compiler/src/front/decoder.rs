@@ -160,6 +160,11 @@ impl<'d, 'a, 'm> Decoder<'d, 'a, 'm> {
             .push(Instruction::new(self.source.pos, op, outputs, inputs));
     }
 
+    /// Appends an IR instruction that is made elsewhere.
+    pub fn append(&mut self, make: impl FnOnce(ptx::Pos) -> Instruction) {
+        self.body.push(make(self.source.pos));
+    }
+
     /// Appends a copy.
     pub fn copy(&mut self, to: Output, from: Input) {
         self.body.push(Instruction::copy(self.source.pos, to, from));

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    ir::{Base, BlockId, ENTRY, Function, Instruction, Operand, Register, Terminator},
+    ir::{Base, BlockId, ENTRY, Function, Instruction, Operand, Register, SlotId, Terminator},
 };
 
 /// A function under construction.
@@ -24,6 +24,8 @@ pub(super) struct Body<'a, 'm> {
     pub epilogue: BlockId,
     /// The carry flag, once an instruction has used it.
     pub carry: Option<Register>,
+    /// The area for `alloca` and the count of its bytes in use, once an instruction has used them.
+    pub stack: Option<(SlotId, Register)>,
 }
 
 /// Builds a device function, or the kernel if that is given.
@@ -59,6 +61,7 @@ pub(super) fn build(
         scopes: vec![Scope::default()],
         current: ENTRY,
         carry: None,
+        stack: None,
     };
     match kernel {
         Some(kernel) => {

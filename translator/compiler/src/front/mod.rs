@@ -4,6 +4,7 @@
 //! is refused.
 
 mod calls;
+mod context;
 mod control;
 mod decoder;
 mod function;

@@ -15,6 +15,14 @@ impl<'d> Decoder<'d, '_, '_> {
         self.read(syntax, ty)
     }
 
+    /// Takes an operand that must be an integer constant.
+    pub fn constant(&mut self, index: usize) -> Result<u64> {
+        match *self.operand(index)? {
+            Syntax::Constant(Constant::Int(value)) => Ok(value as u64),
+            _ => Err(self.invalid(&format!("operand {} must be a constant", index + 1))),
+        }
+    }
+
     /// Takes consecutive operands that are read.
     pub fn inputs(&mut self, first: usize, types: &[Type]) -> Result<Vec<Input>> {
         (first..)

@@ -147,6 +147,15 @@ enum Wait {
 }
 
 fn fence(d: &mut Decoder) -> Result<()> {
+    if d.flag("proxy") {
+        return proxy_fence(d);
+    }
+    // These only let a fence order less.
+    d.any(&[
+        "mbarrier_init",
+        "sync_restrict::shared::cta",
+        "sync_restrict::shared::cluster",
+    ]);
     let scope = d
         .choice(&[("gl", Scope::Device)])
         .map_or_else(|| d.require(SCOPES), Ok)?;
@@ -156,12 +165,23 @@ fn fence(d: &mut Decoder) -> Result<()> {
     } else {
         d.choice(&ORDERINGS[1..])
     };
-    d.push(
-        Wait::Fence(scope, ordering.unwrap_or(Ordering::AcquireRelease)),
-        Vec::new(),
-        Vec::new(),
-    );
+    push_fence(d, scope, ordering.unwrap_or(Ordering::AcquireRelease));
     Ok(())
+}
+
+/// Nothing that we translate goes through the asynchronous proxy, so there is nothing to order.
+fn proxy_fence(d: &mut Decoder) -> Result<()> {
+    if d.require(&[("alias", true), ("async", false)])? {
+        push_fence(d, Scope::Device, Ordering::Sequential);
+    } else {
+        d.any(&["global", "shared::cta", "shared::cluster"]);
+    }
+    Ok(())
+}
+
+/// Appends a fence.
+pub fn push_fence(d: &mut Decoder, scope: Scope, ordering: Ordering) {
+    d.push(Wait::Fence(scope, ordering), Vec::new(), Vec::new());
 }
 
 fn sleep(d: &mut Decoder) -> Result<()> {

@@ -1,10 +1,10 @@
 //! Logic, shifts, bit fields and byte permutation.
 
-use super::{BITS, Opcodes, SIGNED, UNSIGNED, WIDE_INTEGERS};
+use super::{BITS, Opcodes, SIGNED, UNSIGNED, WIDE_INTEGERS, integer_comparison};
 use crate::{
     Result,
     front::Decoder,
-    ir::{Arithmetic, Meaning, Operation, Type, Type::*, is_signed},
+    ir::{Arithmetic, Input, Meaning, Operation, Relation, Type, Type::*, is_signed},
     llvm::{Builder, Ty, Value},
 };
 
@@ -33,9 +33,23 @@ pub const OPCODES: Opcodes = &[
             .and_then(|ty| d.simple(Bits::Insert, ty, &[ty, ty, U32, U32]))
     }),
     ("prmt", |d| {
-        d.ty(&[&[B32]])
-            .and_then(|ty| d.simple(Bits::Permute, ty, &[ty; 3]))
+        let op = d.choice(PERMUTATIONS).map_or(Bits::Permute, Bits::Pattern);
+        d.ty(&[&[B32]]).and_then(|ty| d.simple(op, ty, &[ty; 3]))
     }),
+    ("fns", |d| {
+        d.ty(&[&[B32]])
+            .and_then(|ty| d.simple(Bits::NthSet, ty, &[ty; 3]))
+    }),
+];
+
+/// The modes of `prmt`, each as the four plain selectors that it chooses among, the first lowest.
+const PERMUTATIONS: &[(&str, u64)] = &[
+    ("f4e", 0x6543_5432_4321_3210),
+    ("b4e", 0x0123_7012_6701_5670),
+    ("rc8", 0x3333_2222_1111_0000),
+    ("ecl", 0x3333_3222_3211_3210),
+    ("ecr", 0x3210_2210_1110_0000),
+    ("rc16", 0x3232_1010_3232_1010),
 ];
 
 const WORDS: &[Type] = &[B32, B64];
@@ -60,6 +74,8 @@ enum Bits {
     Mask { clamp: bool },
     Extend { signed: bool, clamp: bool },
     Permute,
+    Pattern(u64),
+    NthSet,
 }
 
 /// Inverts every bit.
@@ -72,13 +88,22 @@ fn logic(d: &mut Decoder, op: Bits, inputs: usize) -> Result<()> {
     d.simple(op, ty, &[ty; 2][..inputs])
 }
 
+/// With `.or` or `.and`, it also tests the result and joins that with a predicate.
 fn lookup_table(d: &mut Decoder) -> Result<()> {
-    let ty = d.ty(&[&[B32]])?;
-    let table = d.input(4, ty)?.operand;
-    if table.register.is_some() {
-        return Err(d.invalid("the table must be a constant"));
-    }
-    d.simple(Bits::Table(table.constant as u8), ty, &[ty; 3])
+    let (ty, table) = (d.ty(&[&[B32]])?, Bits::Table(d.constant(4)? as u8));
+    let Some(join) = d.choice(&[("or", Bits::Or), ("and", Bits::And)]) else {
+        return d.simple(table, ty, &[ty; 3]);
+    };
+    let [word, predicate] = d.output_pair(0, ty)?[..] else {
+        return Err(d.invalid("a predicate must follow the result"));
+    };
+    let (inputs, other) = (d.inputs(1, &[ty; 3])?, d.input(5, Pred)?);
+    let result = d.compute(table, ty, inputs);
+    let test = integer_comparison(Relation::NotEqual);
+    let nonzero = d.compute(test, Pred, vec![result, Input::value(0, ty)]);
+    d.push(join, vec![predicate], vec![nonzero, other]);
+    d.copy(word, result);
+    Ok(())
 }
 
 fn shift(d: &mut Decoder) -> Result<()> {
@@ -232,10 +257,33 @@ fn permute(b: &Builder, x: &[Value]) -> Value {
     b.xor(bytes, b.and(fill(nibbles, 3), b.xor(bytes, fill(bytes, 7))))
 }
 
+/// `fns`, by halving. A search downward is one upward in the reversed word.
+fn nth_set(b: &Builder, [mask, base, offset]: [Value; 3]) -> Value {
+    let down = b.icmp("slt", offset, offset.like(0));
+    let mirror = b.select(down, base.like(31), base.like(0));
+    let start = b.and(b.xor(base, mirror), base.like(31));
+    let word = b.select(down, b.intrinsic("bitreverse", &[mask]), mask);
+    // An offset of zero asks about the base alone.
+    let range = b.select(b.nonzero(offset), word.like(u64::MAX), word.like(1));
+    let word = b.and(word, b.shl(range, start));
+    let distance = b.intrinsic("abs", &[offset, Ty::I1.constant(0)]);
+    let wanted = b.intrinsic("umax", &[distance, distance.like(1)]);
+    let too_few = |bits| b.icmp("ult", b.intrinsic("ctpop", &[bits]), wanted);
+    let place = [16, 8, 4, 2, 1]
+        .into_iter()
+        .fold(word.like(0), |place, step| {
+            let further = b.or(place, place.like(step));
+            let below = b.and(word, low_mask(b, word.ty, further));
+            b.select(too_few(below), further, place)
+        });
+    b.select(too_few(word), place.like(u64::MAX), b.xor(place, mirror))
+}
+
 impl Operation for Bits {
     fn meaning(&self) -> Meaning {
         match self {
             Self::And => Meaning::Arithmetic(Arithmetic::And),
+            Self::Or => Meaning::Arithmetic(Arithmetic::Or),
             Self::ShiftLeft => Meaning::Arithmetic(Arithmetic::ShiftLeft),
             Self::ShiftRight { .. } => Meaning::Arithmetic(Arithmetic::ShiftRight),
             _ => Meaning::Pure,
@@ -297,6 +345,12 @@ impl Operation for Bits {
                 extract_field(b, &[a, a.like(0), within_word(b, x[1], clamp)], signed)
             }
             Self::Permute => permute(b, x),
+            Self::Pattern(selectors) => {
+                let start = b.shl(b.and(x[2], a.like(3)), a.like(4));
+                let chosen = b.lshr(Ty::I64.constant(selectors), b.resize(start, Ty::I64, false));
+                permute(b, &[a, x[1], b.and(word(chosen), a.like(0x7777))])
+            }
+            Self::NthSet => nth_set(b, [a, x[1], x[2]]),
         }]
     }
 }

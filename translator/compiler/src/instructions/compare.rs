@@ -96,6 +96,10 @@ fn compare(d: &mut Decoder) -> Result<()> {
         Type::Pred
     };
     let format = Format::decode(d, &[BITS, SIGNED, UNSIGNED, FLOATS, HALVES])?;
+    if result == Type::F16 {
+        // This form takes `.ftz` even with sources that it cannot change.
+        d.flag("ftz");
+    }
     let test = d
         .take(|word| test(word, format.ty))
         .ok_or_else(|| d.unsupported())?;

@@ -1,7 +1,7 @@
 //! `cvt` between integers and floating-point numbers of any size.
 
 use super::{
-    BYTES, FLOATS, HALVES, Opcodes, SIGNED, UNSIGNED, is_float,
+    BYTES, FLOATS, HALVES, Opcodes, SIGNED, UNSIGNED, directed, is_float, narrow,
     rounding::{self, Format, Rounding},
 };
 use crate::{
@@ -31,9 +31,17 @@ struct Convert {
     flush: bool,
     saturate: bool,
     rectify: bool,
+    /// For `.satfinite`, the bits of the f32 that is the destination's largest number.
+    most: Option<u64>,
 }
 
 fn decode(d: &mut Decoder) -> Result<()> {
+    if d.flag("pack") {
+        return narrow::pack(d);
+    }
+    if d.flag("tf32") {
+        return narrow::to_tf32(d);
+    }
     let result = d.ty(&[BYTES, SIGNED, UNSIGNED, FLOATS, HALVES])?;
     let from = d.ty(&[BYTES, SIGNED, UNSIGNED, FLOATS, &[Type::F16, Type::Bf16]])?;
     let (to, inputs) = match result {
@@ -49,6 +57,11 @@ fn decode(d: &mut Decoder) -> Result<()> {
     let rounding = is_float(to)
         .then(|| d.choice(Rounding::MODIFIERS))
         .flatten();
+    let most = match (to, from) {
+        (Type::F16, Type::F32) => Some(0x477f_e000),
+        (Type::Bf16, Type::F32) => Some(0x7f7f_0000),
+        _ => None,
+    };
     let op = Convert {
         to,
         from,
@@ -57,6 +70,7 @@ fn decode(d: &mut Decoder) -> Result<()> {
         flush: [to, from].contains(&Type::F32) && d.flag("ftz"),
         saturate: d.flag("sat"),
         rectify: HALVES.contains(&to) && d.flag("relu"),
+        most: most.filter(|_| d.flag("satfinite")),
     };
     d.allow_wider_registers();
     d.simple(op, result, &[from; 2][..inputs])
@@ -139,7 +153,7 @@ impl Convert {
             (Type::F64, _) => {
                 let low = b.and(value, value.like(u32::MAX.into()));
                 let halves = [b.sub(value, low), low].map(|half| float(half, Ty::F64));
-                let sum = rounding::directed(b, "add", self.rounding, &halves);
+                let sum = directed::add(b, self.rounding, halves);
                 b.select(b.nonzero(value), sum, sum.like(0))
             }
             _ => {
@@ -176,6 +190,9 @@ impl Convert {
         if self.rectify {
             value = rounding::rectify(b, value);
         }
+        if let Some(most) = self.most {
+            value = rounding::limit(b, value, most);
+        }
         value = if bits(self.to) < value.ty.bits() {
             rounding::narrow(b, value, self.to, self.rounding)
         } else {
@@ -211,6 +228,10 @@ impl Operation for Convert {
             Denormals::Keep
         };
         (self.sees_subnormals() && (!moves_bits || looked_at)).then_some(need)
+    }
+
+    fn gives_fraction(&self) -> bool {
+        self.saturate && self.to == Type::F32
     }
 
     fn emit(&self, b: &Builder, inputs: &[Value]) -> Vec<Value> {

@@ -1,7 +1,7 @@
 //! Floating-point arithmetic in f64, f32, f16 and bf16, packed or not.
 
 use super::{
-    FLOATS, HALVES, Opcodes,
+    FLOATS, HALVES, Opcodes, directed,
     rounding::{self, Format, Rounding},
     transcendental,
 };
@@ -37,6 +37,10 @@ struct Float {
     saturate: bool,
     rectify: bool,
     propagate_nan: bool,
+    /// `.xorsign.abs`: magnitudes are compared, and the result has the sign of their product.
+    xor_sign: bool,
+    /// Whether the first input is known to be from 0 to 1.
+    fraction: bool,
 }
 
 pub fn decode(d: &mut Decoder) -> Result<()> {
@@ -63,18 +67,33 @@ pub fn decode(d: &mut Decoder) -> Result<()> {
         Type::F32 | Type::F64 => Rounding::MODIFIERS,
         _ => &Rounding::MODIFIERS[..1],
     };
-    let op = Float {
+    let compares = matches!(kind, Kind::Minimum | Kind::Maximum) && format.ty != Type::F64;
+    let mut op = Float {
         kind,
         format,
         rounding: d.choice(modes),
         saturate: rounds && d.flag("sat"),
         rectify: kind == Kind::Fused && d.flag("relu"),
-        propagate_nan: matches!(kind, Kind::Minimum | Kind::Maximum) && d.flag("NaN"),
+        propagate_nan: compares && d.flag("NaN"),
+        xor_sign: compares && d.flag("xorsign"),
+        fraction: false,
     };
-    d.simple(op, format.ty, &[format.ty; 3][..inputs])
+    if op.xor_sign && !d.flag("abs") {
+        return Err(d.invalid(".xorsign needs .abs"));
+    }
+    let output = d.output(0, format.ty)?;
+    let inputs = d.inputs(1, &[format.ty; 3][..inputs])?;
+    let directed_fma = kind == Kind::Fused && op.directed().is_some();
+    op.fraction = directed_fma && format.ty == Type::F32 && d.is_fraction(inputs[0]);
+    d.push(op, vec![output], inputs);
+    Ok(())
 }
 
 impl Float {
+    fn directed(&self) -> Option<Rounding> {
+        self.rounding.filter(|&mode| mode != Rounding::Nearest)
+    }
+
     fn changes_sign_only(&self) -> bool {
         matches!(self.kind, Kind::Negate | Kind::Absolute | Kind::CopySign)
     }
@@ -88,7 +107,7 @@ impl Float {
         };
         match (self.kind, self.format.is_bfloat()) {
             (Kind::Negate, true) => b.xor(a, a.like(0x8000)),
-            (Kind::Negate, false) => b.assign(a.ty, format_args!("fneg {a}")),
+            (Kind::Negate, false) => directed::negate(b, a),
             (Kind::Absolute, true) => b.and(a, a.like(0x7fff)),
             (Kind::Absolute, false) => b.intrinsic("fabs", &[a]),
             (_, true) => b.or(b.and(a, a.like(0x8000)), b.and(x[1], a.like(0x7fff))),
@@ -97,39 +116,47 @@ impl Float {
     }
 
     fn extreme(&self, b: &Builder, name: &str, x: &[Value]) -> Value {
-        let number = b.intrinsic(name, x);
-        if !self.propagate_nan {
-            return number;
+        let mut number = if self.xor_sign {
+            let least = b.intrinsic(name, &[x[0], x[1]].map(|a| b.intrinsic("fabs", &[a])));
+            let [p, q] = [x[0], x[1]].map(|a| b.bitcast(a, a.ty.as_ints()));
+            b.intrinsic("copysign", &[least, b.bitcast(b.xor(p, q), least.ty)])
+        } else {
+            b.intrinsic(name, x)
+        };
+        if self.propagate_nan {
+            let nan = rounding::canonical_nan(number.ty);
+            number = b.select(b.fcmp("uno", x[0], x[1]), nan, number);
         }
-        let nan = number.like(u64::MAX >> (65 - number.ty.scalar_bits()));
-        b.select(b.fcmp("uno", x[0], x[1]), nan, number)
+        number
+    }
+
+    fn nearest(&self, b: &Builder, x: &[Value]) -> Value {
+        let contract = self.rounding.is_none() && !self.format.is_bfloat();
+        let flags = if contract { " contract" } else { "" };
+        let binary = |name| b.binary(&format!("{name}{flags}"), x[0], x[1]);
+        match self.kind {
+            Kind::Minimum => self.extreme(b, "minnum", x),
+            Kind::Maximum => self.extreme(b, "maxnum", x),
+            Kind::Add => binary("fadd"),
+            Kind::Subtract => binary("fsub"),
+            Kind::Multiply => binary("fmul"),
+            _ if self.format.is_bfloat() => directed::fused_to_odd(b, [x[0], x[1], x[2]]),
+            _ => b.intrinsic("fma", x),
+        }
     }
 
     fn compute(&self, b: &Builder, x: &[Value]) -> Value {
-        let directed = self.rounding.filter(|&mode| mode != Rounding::Nearest);
-        let contract = self.rounding.is_none() && !self.format.is_bfloat();
-        let binary = |name| {
-            b.binary(
-                &format!("{name}{}", if contract { " contract" } else { "" }),
-                x[0],
-                x[1],
-            )
+        let Some(mode) = self.directed() else {
+            return self.nearest(b, x);
         };
-        match (self.kind, directed) {
-            (Kind::Minimum, _) => self.extreme(b, "minnum", x),
-            (Kind::Maximum, _) => self.extreme(b, "maxnum", x),
-            (Kind::Add, None) => binary("fadd"),
-            (Kind::Subtract, None) => binary("fsub"),
-            (Kind::Multiply, None) => binary("fmul"),
-            (_, None) if self.format.is_bfloat() => rounding::fused_to_odd(b, x),
-            (_, None) => b.intrinsic("fma", x),
-            (Kind::Add, Some(mode)) => rounding::directed(b, "add", mode, x),
-            (Kind::Subtract, Some(mode)) => {
-                let negated = b.assign(x[1].ty, format_args!("fneg {}", x[1]));
-                rounding::directed(b, "add", mode, &[x[0], negated])
+        match self.kind {
+            Kind::Add => directed::add(b, mode, [x[0], x[1]]),
+            Kind::Subtract => directed::add(b, mode, [x[0], directed::negate(b, x[1])]),
+            Kind::Multiply => directed::multiply(b, mode, [x[0], x[1]]),
+            _ if self.fraction => {
+                directed::fused_fraction(b, mode, [x[0], x[1], x[2]], self.format.flush)
             }
-            (Kind::Multiply, Some(mode)) => rounding::directed(b, "mul", mode, x),
-            (_, Some(mode)) => rounding::directed(b, "fma", mode, x),
+            _ => directed::fused(b, mode, [x[0], x[1], x[2]]),
         }
     }
 }
@@ -140,9 +167,17 @@ impl Operation for Float {
     }
 
     fn denormals(&self) -> Option<Denormals> {
+        let is_product = matches!(self.kind, Kind::Multiply | Kind::Fused);
+        if is_product && self.directed().is_some() && !self.fraction {
+            return self.format.denormals().and(Some(Denormals::Keep));
+        }
         self.format
             .denormals()
             .filter(|_| self.format.flush || !self.changes_sign_only())
+    }
+
+    fn gives_fraction(&self) -> bool {
+        self.saturate && self.format.ty == Type::F32
     }
 
     fn emit(&self, b: &Builder, inputs: &[Value]) -> Vec<Value> {

@@ -172,14 +172,22 @@ impl Operation for Integer {
     fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
         let signed = |name: &str| format!("{}{name}", if self.signed { 's' } else { 'u' });
         let extreme = |name| b.intrinsic(&signed(name), &x[..2]);
+        let divide = |name| {
+            let result = b.binary(&signed(name), x[0], x[1]);
+            if x[1].as_constant().is_some_and(|divisor| divisor != 0) {
+                return result;
+            }
+            // PTX gives some number for a zero divisor, and LLVM must not make more of it.
+            b.assign(result.ty, format_args!("freeze {result}"))
+        };
         vec![match self.kind {
             Kind::Add => self.add(b, x[0], x[1]),
             Kind::Subtract if self.saturate => b.intrinsic("ssub.sat", x),
             Kind::Subtract => b.sub(x[0], x[1]),
             Kind::Multiply => self.product(b, x),
             Kind::MultiplyAdd => self.add(b, self.product(b, x), x[2]),
-            Kind::Divide => b.binary(&signed("div"), x[0], x[1]),
-            Kind::Remainder => b.binary(&signed("rem"), x[0], x[1]),
+            Kind::Divide => divide("div"),
+            Kind::Remainder => divide("rem"),
             Kind::Absolute => b.intrinsic("abs", &[x[0], Ty::I1.constant(0)]),
             Kind::Negate => b.sub(x[0].like(0), x[0]),
             Kind::Minimum => extreme("min"),

@@ -4,19 +4,31 @@
 //! [`Operation`](crate::ir::Operation)s that emit their code. To add one, write its file and name
 //! it in [`FAMILIES`].
 
+mod async_copy;
 mod atomic;
 mod barrier;
 mod bits;
 mod carry;
 mod compare;
 mod convert;
+mod directed;
+mod dot;
+mod elect;
 mod float;
+mod hints;
 mod integer;
+mod matrix;
+mod mbarrier;
 mod memory;
 mod moves;
+mod narrow;
 mod rounding;
+mod services;
+mod shuffle;
 mod special;
+mod stack;
 mod transcendental;
+mod video;
 mod warp;
 
 pub use barrier::whole_block_barrier;
@@ -24,6 +36,7 @@ pub use bits::not;
 pub use compare::integer_comparison;
 pub use integer::multiply;
 pub use memory::{load, store};
+pub use services::Service;
 pub use special::special_register;
 
 use crate::{Result, front::Decoder, ir::Type};
@@ -36,17 +49,25 @@ type Opcodes = &'static [(&'static str, Decode)];
 
 /// Every family. The first to list an opcode gets it.
 const FAMILIES: &[Opcodes] = &[
+    async_copy::OPCODES,
     atomic::OPCODES,
     barrier::OPCODES,
     bits::OPCODES,
     carry::OPCODES,
     compare::OPCODES,
     convert::OPCODES,
+    dot::OPCODES,
+    elect::OPCODES,
     float::OPCODES,
+    hints::OPCODES,
     integer::OPCODES,
+    matrix::OPCODES,
+    mbarrier::OPCODES,
     memory::OPCODES,
     moves::OPCODES,
+    stack::OPCODES,
     transcendental::OPCODES,
+    video::OPCODES,
     warp::OPCODES,
 ];
 

@@ -1,5 +1,7 @@
 //! `mov`, with packing and unpacking, and conversions between address spaces.
 
+use std::ops::Range;
+
 use super::{BITS, BYTES, FLOATS, HALVES, Opcodes, SIGNED, UNSIGNED, memory};
 use crate::{
     Result,
@@ -18,8 +20,13 @@ pub const OPCODES: Opcodes = &[
 enum Move {
     Pack,
     Unpack(Ty),
-    LeaveWindow,
+    LeaveWindow(Space),
     IsIn(Space),
+    /// Whether an address is in one of these ranges, counted from the second input.
+    IsWithin(Vec<Range<u64>>),
+    IsParameter,
+    /// Whether an address is in no window, and the second input is false.
+    IsGlobal,
 }
 
 fn copy(d: &mut Decoder) -> Result<()> {
@@ -94,7 +101,7 @@ fn convert_address(d: &mut Decoder) -> Result<()> {
     match space {
         Space::Generic => return Err(d.unsupported()),
         Space::Global | Space::Constant => d.copy(to, from),
-        _ if from_generic => d.push(Move::LeaveWindow, vec![to], vec![from]),
+        _ if from_generic => d.push(Move::LeaveWindow(space), vec![to], vec![from]),
         _ => {
             let address = Operand {
                 base: Some(Base::Window(space)),
@@ -107,35 +114,58 @@ fn convert_address(d: &mut Decoder) -> Result<()> {
 }
 
 fn test_space(d: &mut Decoder) -> Result<()> {
-    match memory::space(d) {
-        // Nothing in an address tells constant from global memory.
-        Space::Generic | Space::Constant => Err(d.unsupported()),
-        space => d.simple(Move::IsIn(space), Type::Pred, &[Type::U64]),
-    }
+    let (output, address) = (d.output(0, Type::Pred)?, d.input(1, Type::U64)?);
+    // Constants lie among the module's other variables.
+    let is_constant = |d: &Decoder| {
+        let inputs = vec![address, Input::value(Base::Variables, Type::U64)];
+        (Move::IsWithin(d.constant_ranges()), inputs)
+    };
+    let (op, inputs) = if d.any(&["param", "param::entry"]) {
+        (Move::IsParameter, vec![address])
+    } else if d.flag("shared::cluster") {
+        (Move::IsIn(Space::Shared), vec![address])
+    } else {
+        match memory::space(d) {
+            Space::Generic => return Err(d.unsupported()),
+            Space::Constant => is_constant(d),
+            Space::Global => {
+                let (op, inputs) = is_constant(d);
+                let constant = d.compute(op, Type::Pred, inputs);
+                (Move::IsGlobal, vec![address, constant])
+            }
+            space => (Move::IsIn(space), vec![address]),
+        }
+    };
+    d.push(op, vec![output], inputs);
+    Ok(())
 }
 
 impl Operation for Move {
     fn meaning(&self) -> Meaning {
         match self {
-            Self::LeaveWindow => Meaning::Arithmetic(Arithmetic::LeaveWindow),
+            Self::LeaveWindow(_) => Meaning::Arithmetic(Arithmetic::LeaveWindow),
             _ => Meaning::Pure,
         }
     }
 
     fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
-        let in_window = |space| {
-            b.icmp(
-                "eq",
-                b.and(x[0], x[0].like(u64::MAX << 32)),
-                b.window(space),
-            )
-        };
+        let in_window = |space| b.in_window(space, x[0]);
+        let is_within = |start, size| b.icmp("ult", b.sub(x[0], start), start.like(size));
         vec![match *self {
             Self::Pack => b.vector(x),
             Self::Unpack(parts) => return b.elements(b.bitcast(x[0], parts)),
-            Self::LeaveWindow => b.and(x[0], x[0].like(u32::MAX.into())),
-            Self::IsIn(Space::Global) => {
-                b.not(b.or(in_window(Space::Shared), in_window(Space::Local)))
+            Self::LeaveWindow(space) => b.leave_window(space, x[0]),
+            Self::IsGlobal => b.not(b.or(
+                x[1],
+                b.or(in_window(Space::Shared), in_window(Space::Local)),
+            )),
+            Self::IsWithin(ref ranges) => ranges.iter().fold(Ty::I1.constant(0), |any, range| {
+                let start = b.add(x[1], x[1].like(range.start));
+                b.or(any, is_within(start, range.end - range.start))
+            }),
+            Self::IsParameter => {
+                let start = b.cast("ptrtoint", b.arguments(), Ty::I64);
+                is_within(start, b.environment.hidden_offset)
             }
             Self::IsIn(space) => in_window(space),
         }]

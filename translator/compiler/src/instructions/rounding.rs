@@ -1,5 +1,6 @@
 //! What floating-point families share: formats, subnormals, saturation and rounding.
 
+use super::directed::Nearest;
 use crate::{
     Result,
     front::Decoder,
@@ -7,13 +8,13 @@ use crate::{
     llvm::{Builder, Scalar, Ty, Value},
 };
 
-/// A rounding mode, numbered as in the hardware's MODE register.
+/// A rounding mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
-    Nearest = 0,
-    Up = 1,
-    Down = 2,
-    Zero = 3,
+    Nearest,
+    Up,
+    Down,
+    Zero,
 }
 
 impl Rounding {
@@ -119,45 +120,22 @@ pub fn saturate(b: &Builder, value: Value) -> Value {
     b.intrinsic("minnum", &[positive, value.ty.float(1.0)])
 }
 
-/// `.relu`: makes negative numbers 0, and keeps NaN.
+/// The NaN that PTX calls canonical, or its bits.
+pub fn canonical_nan(ty: Ty) -> Value {
+    ty.constant(u64::MAX >> (65 - ty.scalar_bits()))
+}
+
+/// `.relu`: makes negative numbers 0, and NaN canonical.
 pub fn rectify(b: &Builder, value: Value) -> Value {
-    b.select(b.fcmp("ole", value, value.like(0)), value.like(0), value)
+    let positive = b.select(b.fcmp("ogt", value, value.like(0)), value, value.like(0));
+    b.select(is_nan(b, value), canonical_nan(value.ty), positive)
 }
 
-/// Runs `v_add`, `v_mul` or `v_fma` on f32 or f64 in a rounding mode. LLVM assumes that the mode
-/// never changes, so the change and its undoing are hidden in one piece of assembly.
-pub fn directed(b: &Builder, name: &str, rounding: Rounding, inputs: &[Value]) -> Value {
-    let ty = inputs[0].ty;
-    let set = |mode: u32| format!("s_setreg_imm32_b32 hwreg(1, 0, 4), {mode}\\0As_nop 1");
-    let (before, after) = (set(rounding as u32 * 0b0101), set(0));
-    let registers: String = (1..=inputs.len())
-        .map(|index| format!(", ${index}"))
-        .collect();
-    let code = format!(
-        "{before}\\0Av_{name}_{} $0{registers}\\0A{after}",
-        ty.suffix()
-    );
-    let constraints = ",v".repeat(inputs.len());
-    let arguments = inputs
-        .iter()
-        .map(Value::to_string)
-        .collect::<Vec<_>>()
-        .join(", ");
-    b.assign(
-        ty,
-        format_args!("call {ty} asm \"{code}\", \"=v{constraints}\"({arguments}) memory(none)"),
-    )
-}
-
-/// `a * b + c` in f32, rounded to odd, so that a second rounding to bfloat16 is exact.
-pub fn fused_to_odd(b: &Builder, inputs: &[Value]) -> Value {
-    let columns: Vec<_> = inputs.iter().map(|&input| b.elements(input)).collect();
-    let lane = |index: usize| {
-        let row: Vec<_> = columns.iter().map(|column| column[index]).collect();
-        let [down, up] = [Rounding::Down, Rounding::Up].map(|mode| directed(b, "fma", mode, &row));
-        b.select(b.reinterpret(down, Ty::I1, false), down, up)
-    };
-    b.vector(&(0..columns[0].len()).map(lane).collect::<Vec<_>>())
+/// `.satfinite`: limits the magnitude to the number with these bits, and keeps NaN.
+pub fn limit(b: &Builder, value: Value, most: u64) -> Value {
+    let most = value.like(most);
+    let beyond = b.fcmp("ogt", b.intrinsic("fabs", &[value]), most);
+    b.select(beyond, b.intrinsic("copysign", &[most, value]), value)
 }
 
 /// Converts a scalar float or double to a narrower format.
@@ -189,28 +167,6 @@ pub fn narrow(b: &Builder, value: Value, to: Type, rounding: Rounding) -> Value 
     if rounding == Rounding::Nearest {
         return nearest;
     }
-    // Where the nearest number is on the wrong side, take its neighbour.
     let back = b.cast("fpext", format.open(b, nearest), value.ty);
-    let bits = b.bitcast(nearest, nearest.ty.as_ints());
-    let (inward, outward) = (bits.like(u64::MAX), bits.like(1));
-    let negative = b.fcmp("olt", value, value.like(0));
-    let (wrong, step) = match rounding {
-        Rounding::Up => (
-            b.fcmp("olt", back, value),
-            b.select(negative, inward, outward),
-        ),
-        Rounding::Down => (
-            b.fcmp("ogt", back, value),
-            b.select(negative, outward, inward),
-        ),
-        _ => (
-            b.fcmp(
-                "ogt",
-                b.intrinsic("fabs", &[back]),
-                b.intrinsic("fabs", &[value]),
-            ),
-            inward,
-        ),
-    };
-    b.bitcast(b.select(wrong, b.add(bits, step), bits), nearest.ty)
+    Nearest::new(b, nearest, &[[value, back]]).round(b, rounding)
 }

@@ -3,8 +3,8 @@
 use std::f64::consts::{LOG2_E, TAU};
 
 use super::{
-    FLOATS, HALVES, Opcodes,
-    rounding::{self, Format},
+    FLOATS, HALVES, Opcodes, directed,
+    rounding::{self, Format, Rounding},
 };
 use crate::{
     Result,
@@ -53,7 +53,7 @@ enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Accuracy {
-    Rounded,
+    Rounded(Rounding),
     /// Within 2 ulp over the full range.
     Full,
     Approximate,
@@ -62,10 +62,13 @@ enum Accuracy {
 type Accuracies = &'static [(&'static str, Accuracy)];
 const DIVISIONS: Accuracies = &[
     ("approx", Accuracy::Approximate),
-    ("rn", Accuracy::Rounded),
+    ("rn", Accuracy::Rounded(Rounding::Nearest)),
+    ("rp", Accuracy::Rounded(Rounding::Up)),
+    ("rm", Accuracy::Rounded(Rounding::Down)),
+    ("rz", Accuracy::Rounded(Rounding::Zero)),
     ("full", Accuracy::Full),
 ];
-const ROUNDED_OR_NOT: Accuracies = DIVISIONS.split_at(2).0;
+const ROUNDED_OR_NOT: Accuracies = DIVISIONS.split_at(5).0;
 const APPROXIMATE: Accuracies = DIVISIONS.split_at(1).0;
 
 #[derive(Debug)]
@@ -112,13 +115,26 @@ impl Function {
         (flushes && self.accuracy == Accuracy::Approximate).then_some(name)
     }
 
+    fn directed(&self) -> Option<Rounding> {
+        match self.accuracy {
+            Accuracy::Rounded(mode) if mode != Rounding::Nearest => Some(mode),
+            _ => None,
+        }
+    }
+
     /// The function of f32 or f64 scalars.
     fn scalar(&self, b: &Builder, x: &[Value]) -> Value {
         let (a, ty) = (x[0], x[0].ty);
         let quotient = |top: Value, bottom: Value| {
-            let loose = self.accuracy != Accuracy::Rounded && ty == Ty::F32;
+            let loose = !matches!(self.accuracy, Accuracy::Rounded(_)) && ty == Ty::F32;
             let bound = if loose { ", !fpmath !{float 2.5}" } else { "" };
-            b.assign(ty, format_args!("fdiv {top}, {}{bound}", bottom.name))
+            let nearest = b.assign(ty, format_args!("fdiv {top}, {}{bound}", bottom.name));
+            let round = |mode| directed::divide(b, mode, [top, bottom], nearest);
+            self.directed().map_or(nearest, round)
+        };
+        let is_tiny = |value| {
+            let magnitude = b.intrinsic("fabs", &[value]);
+            b.fcmp("olt", magnitude, ty.float(f32::MIN_POSITIVE.into()))
         };
         let turns = || b.intrinsic("amdgcn.fract", &[b.fmul(a, ty.float(1.0 / TAU))]);
         match (self.kind, self.native()) {
@@ -133,14 +149,23 @@ impl Function {
             (Kind::Divide, _) if self.accuracy == Accuracy::Approximate && self.format.flush => {
                 b.fmul(a, b.intrinsic("amdgcn.rcp", &x[1..]))
             }
+            (Kind::Divide, _) if self.accuracy == Accuracy::Approximate => {
+                let scale = b.select(is_tiny(x[1]), ty.float(2f64.powi(24)), ty.float(1.0));
+                let reciprocal = b.intrinsic("amdgcn.rcp", &[b.fmul(x[1], scale)]);
+                b.fmul(b.fmul(a, scale), reciprocal)
+            }
             (Kind::Divide, _) => quotient(a, x[1]),
             (Kind::Reciprocal, _) => quotient(ty.float(1.0), a),
-            (Kind::Root, _) => b.intrinsic("sqrt", x),
+            (Kind::Root, _) => {
+                let nearest = b.intrinsic("sqrt", x);
+                let round = |mode| directed::root(b, mode, a, nearest);
+                self.directed().map_or(nearest, round)
+            }
             (Kind::ReciprocalRoot, _) if ty == Ty::F64 => {
                 quotient(ty.float(1.0), b.intrinsic("sqrt", x))
             }
             (Kind::ReciprocalRoot, _) => {
-                let tiny = b.fcmp("olt", a, ty.float(f32::MIN_POSITIVE.into()));
+                let tiny = is_tiny(a);
                 let scale = |power| b.select(tiny, ty.float(2f64.powi(power)), ty.float(1.0));
                 b.fmul(
                     b.intrinsic("amdgcn.rsq", &[b.fmul(a, scale(24))]),
@@ -169,6 +194,9 @@ impl Operation for Function {
     }
 
     fn denormals(&self) -> Option<Denormals> {
+        if self.directed().is_some() {
+            return self.format.denormals().and(Some(Denormals::Keep));
+        }
         let indifferent = self.native().is_some() || self.kind == Kind::Tanh;
         self.format.denormals().filter(|_| !indifferent)
     }

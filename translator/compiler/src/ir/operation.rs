@@ -19,6 +19,11 @@ pub trait Operation: Debug + 'static {
     fn denormals(&self) -> Option<Denormals> {
         None
     }
+
+    /// Whether its output is an f32 from 0 to 1, whatever its inputs are.
+    fn gives_fraction(&self) -> bool {
+        false
+    }
 }
 
 /// The treatment of f32 subnormals.
@@ -47,6 +52,8 @@ pub enum Meaning {
     Warp(WarpSync),
     /// It is a barrier of the block.
     Barrier(Barrier),
+    /// It has an effect that no thread can wait for, such as printing. It may read any memory.
+    Service,
     /// It calls a function.
     Call,
 }
@@ -97,6 +104,8 @@ pub enum Arithmetic {
     ShiftRight,
     /// `a & b`
     And,
+    /// `a | b`
+    Or,
     /// `c ? a : b`
     Select,
     /// Compares `a` with `b`.
