@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use telewarp_ptx::Module;
 
 pub use error::{Error, Result};
-pub use options::{MAX_BLOCK_THREADS, Options, Target, UnknownTarget};
+pub use options::{Form, MAX_BLOCK_THREADS, MAX_SHARED_BYTES, Options, Target, UnknownTarget};
 pub use toolchain::Toolchain;
 
 /// How the two warps of a wave are run.
@@ -46,7 +46,11 @@ pub struct Info {
     pub parameter_bytes: u32,
     /// The largest block that this code may be launched with.
     pub max_block_threads: u32,
-    /// The most dynamic shared memory that fits in LDS beside the kernel's own.
+    /// The shared memory that comes before the dynamic part.
+    pub static_shared_bytes: u32,
+    /// The buffers that a launch must provide.
+    pub needs: abi::Needs,
+    /// The most dynamic shared memory that fits beside the kernel's own.
     pub max_dynamic_shared_bytes: u32,
     /// Whether the kernel may recurse, so that its stack size comes from `hipLimitStackSize`.
     pub dynamic_stack: bool,

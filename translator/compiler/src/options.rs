@@ -83,6 +83,21 @@ pub const MAX_BLOCK_THREADS: u32 = 1024;
 /// The block sizes that get a variant of their own. Each step halves a lane's registers.
 const BLOCK_VARIANTS: [u32; 3] = [256, 512, MAX_BLOCK_THREADS];
 
+/// The most shared memory that a block can have when it is not in LDS: 8.6's 99 KiB and more.
+pub const MAX_SHARED_BYTES: u32 = 256 * 1024;
+
+/// How a grid is dispatched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Form {
+    /// At once, with shared memory in LDS.
+    #[default]
+    Whole,
+    /// In parts, each of which is told its first block. HIP counts threads in 32 bits.
+    InParts,
+    /// In parts, with shared memory in a buffer that has a place for each block of a part.
+    SharedInMemory,
+}
+
 /// Selects one variant of a kernel. Equal options give equal code, so they are part of cache keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Options {
@@ -93,6 +108,8 @@ pub struct Options {
     /// Whether the block's x extent is a multiple of 32, so that no warp spans two rows. Far more
     /// kernels are provably right in lockstep then.
     pub whole_warp_rows: bool,
+    /// How the grid is dispatched.
+    pub form: Form,
     /// Use the scheduled lowering even where lockstep is proved right. For tests.
     pub force_scheduled: bool,
 }
@@ -104,20 +121,26 @@ impl Options {
             target,
             max_block_threads: MAX_BLOCK_THREADS,
             whole_warp_rows: false,
+            form: Form::Whole,
             force_scheduled: false,
         }
     }
 
     /// The variant for a launch with blocks of this shape and this much dynamic shared memory.
     ///
-    /// No variant depends on shared memory yet: a launcher compares what it asks for with
-    /// [`Info::max_dynamic_shared_bytes`](crate::Info::max_dynamic_shared_bytes).
-    pub fn for_launch(target: Target, block: [u32; 3], _dynamic_shared_bytes: u32) -> Self {
+    /// A launcher takes a later [`Form`] if the grid is too large for HIP, or the kernel's own shared
+    /// memory leaves too little [room](crate::Info::max_dynamic_shared_bytes).
+    pub fn for_launch(target: Target, block: [u32; 3], dynamic_shared_bytes: u32) -> Self {
         let threads = block.into_iter().fold(1, u32::saturating_mul);
         let fitting = BLOCK_VARIANTS.into_iter().find(|&most| threads <= most);
         Self {
             max_block_threads: fitting.unwrap_or(MAX_BLOCK_THREADS),
             whole_warp_rows: block[0].is_multiple_of(WARP_LANES as u32),
+            form: if dynamic_shared_bytes > target.lds_bytes() {
+                Form::SharedInMemory
+            } else {
+                Form::Whole
+            },
             ..Self::new(target)
         }
     }

@@ -29,6 +29,8 @@ fn ask(cache: &Cache, kernel: &str) -> Outcome {
             parameter_bytes: 8,
             max_block_threads: 256,
             max_dynamic_shared_bytes: 0,
+            static_shared_bytes: 0,
+            needs: Default::default(),
             dynamic_stack: false,
         },
     };

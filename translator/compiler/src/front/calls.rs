@@ -6,7 +6,8 @@ use telewarp_ptx::{self as ptx, Operand as Syntax, Signature, Variable};
 
 use super::{Decoder, control, function::Body, names::Binding};
 use crate::{
-    Error, Result, instructions,
+    Error, Result,
+    instructions::{self, Service},
     ir::{Input, Instruction, Op, Operand, Output, Register, Space, Terminator, Type},
 };
 
@@ -134,12 +135,9 @@ pub(super) fn call(d: &mut Decoder) -> Result<()> {
     let (pos, module) = (d.source.pos, d.body.linker.module);
 
     let (signature, callees, pointer) = match d.body.resolve(pos, target)? {
-        Binding::Function(callee) if module[callee].body.is_none() || module[callee].is_kernel => {
-            return Err(Error::unsupported(
-                module,
-                pos,
-                format!("a call to {target}"),
-            ));
+        Binding::Function(callee) if !is_callable(&module[callee]) => {
+            let what = format!("a call to {target}");
+            return Err(Error::unsupported(module, pos, what));
         }
         Binding::Function(callee) => (module[callee].signature.clone(), vec![callee], None),
         _ => {
@@ -170,18 +168,22 @@ pub(super) fn call(d: &mut Decoder) -> Result<()> {
     let done = body.open_block(pos);
     let mut cases = Vec::new();
     for callee in callees {
-        let end = if signature.noreturn {
+        let service = service(&module[callee]);
+        let end = if signature.noreturn || service.is_some_and(|service| !service.returns()) {
             Terminator::Trap
         } else {
             Terminator::Jump(done)
         };
         let block = body.function.block(pos, end);
-        let op = Op::Call(body.linker.link(callee));
-        let call = Instruction {
-            pos,
-            op,
-            outputs: outputs.clone(),
-            inputs: inputs.clone(),
+        let (outputs, inputs) = (outputs.clone(), inputs.clone());
+        let call = match service {
+            Some(service) => Instruction::new(pos, service, outputs, service.inputs(inputs)),
+            None => Instruction {
+                pos,
+                op: Op::Call(body.linker.link(callee)),
+                outputs,
+                inputs,
+            },
         };
         body.function.blocks[block].instructions.push(call);
         cases.push((callee.pointer(), block));
@@ -197,6 +199,16 @@ pub(super) fn call(d: &mut Decoder) -> Result<()> {
         .into_iter()
         .for_each(|instruction| body.push(instruction));
     Ok(())
+}
+
+/// What the driver provides for a function that has no body.
+fn service(function: &ptx::Function) -> Option<Service> {
+    let declared = function.body.is_none().then_some(function)?;
+    Service::find(&declared.name, &shape(&declared.signature).ok()?)
+}
+
+fn is_callable(function: &ptx::Function) -> bool {
+    !function.is_kernel && (function.body.is_some() || service(function).is_some())
 }
 
 fn optional_list<'d>(d: &mut Decoder<'d, '_, '_>, next: &mut usize) -> Result<&'d [Syntax<'d>]> {
@@ -233,7 +245,7 @@ fn possible_callees(d: &mut Decoder, index: usize) -> Result<(Signature, Vec<ptx
     candidates.retain(|&id| {
         let function = &module[id];
         let fits = shape(&function.signature).is_ok_and(|shape| shape == wanted);
-        fits && function.body.is_some() && !function.is_kernel
+        fits && is_callable(function)
     });
     Ok((signature, candidates))
 }

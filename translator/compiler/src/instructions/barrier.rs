@@ -4,7 +4,7 @@ use super::{Opcodes, integer_comparison, not, warp};
 use crate::{
     Result,
     front::Decoder,
-    ir::{Barrier, Input, Instruction, Meaning, Operation, Pos, Relation, Space, Type},
+    ir::{Barrier, Input, Instruction, Meaning, Operation, Pos, Relation, Type},
     llvm::{Builder, Ordering, Scope, Ty, Value},
 };
 
@@ -103,7 +103,7 @@ impl Operation for BlockBarrier {
             return Vec::new();
         };
         // Any thread may have exited, so every thread clears the word.
-        let tally = Ty::pointer(Space::Shared).constant(tally);
+        let tally = b.shared(Ty::I32.constant(tally));
         b.line(format_args!(
             "store atomic i32 0, {tally} {} monotonic, align 4",
             Scope::Block

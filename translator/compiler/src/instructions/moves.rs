@@ -114,7 +114,11 @@ fn convert_address(d: &mut Decoder) -> Result<()> {
 }
 
 fn test_space(d: &mut Decoder) -> Result<()> {
-    let (output, address) = (d.output(0, Type::Pred)?, d.input(1, Type::U64)?);
+    let address = d.input(1, Type::U64).or_else(|_| d.input(1, Type::U32))?;
+    let (output, address) = (
+        d.output(0, Type::Pred)?,
+        Input::value(address.operand, Type::U64),
+    );
     // Constants lie among the module's other variables.
     let is_constant = |d: &Decoder| {
         let inputs = vec![address, Input::value(Base::Variables, Type::U64)];

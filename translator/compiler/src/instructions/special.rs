@@ -10,6 +10,8 @@ use crate::{
 
 /// The counter behind `%globaltimer` runs at 100 MHz.
 const NANOSECONDS_PER_TICK: u64 = 10;
+/// The warps that a multiprocessor of compute capability 8.6 holds.
+const WARPS_PER_MULTIPROCESSOR: u64 = 48;
 
 #[derive(Clone, Copy, Debug)]
 enum Special {
@@ -21,6 +23,9 @@ enum Special {
     Warp,
     /// The lanes whose index compares so with this one's.
     Lanes(Relation),
+    Multiprocessor,
+    Multiprocessors,
+    GridId,
     DynamicSharedBytes,
     TotalSharedBytes,
     /// So many bits are dropped from the bottom.
@@ -31,11 +36,17 @@ enum Special {
 /// Reads a special register, such as `%tid` with the part `x`.
 pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Result<Input> {
     let axis = part.map(|part| ["x", "y", "z"].iter().position(|&axis| axis == part));
+    if let Some((value, ty)) = constant(name, part) {
+        return Ok(Input::value(value, ty));
+    }
     let special = match (name, axis) {
         ("%tid", Some(Some(axis))) => Special::Thread(axis),
         ("%ntid", Some(Some(axis))) => Special::BlockExtent(axis),
-        ("%ctaid", Some(Some(axis))) => Special::Block(axis),
-        ("%nctaid", Some(Some(axis))) => Special::GridExtent(axis),
+        ("%ctaid" | "%clusterid", Some(Some(axis))) => Special::Block(axis),
+        ("%nctaid" | "%nclusterid", Some(Some(axis))) => Special::GridExtent(axis),
+        ("%smid", None) => Special::Multiprocessor,
+        ("%nsmid", None) => Special::Multiprocessors,
+        ("%gridid", None) => Special::GridId,
         ("%laneid", None) => Special::Lane,
         ("%warpid", None) => Special::Warp,
         ("%lanemask_eq", None) => Special::Lanes(Relation::Equal),
@@ -44,7 +55,7 @@ pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Resu
         ("%lanemask_gt", None) => Special::Lanes(Relation::Greater),
         ("%lanemask_ge", None) => Special::Lanes(Relation::GreaterOrEqual),
         ("%dynamic_smem_size", None) => Special::DynamicSharedBytes,
-        ("%total_smem_size", None) => Special::TotalSharedBytes,
+        ("%total_smem_size" | "%aggr_smem_size", None) => Special::TotalSharedBytes,
         ("%clock" | "%clock64", None) => Special::Clock(0),
         ("%clock_hi", None) => Special::Clock(32),
         ("%globaltimer" | "%globaltimer_lo", None) => Special::Timer(0),
@@ -52,12 +63,35 @@ pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Resu
         _ if is_special(name) => return Err(d.refuse(name)),
         _ => return Err(d.invalid(&format!("{name} is not declared"))),
     };
-    let ty = if matches!(name, "%clock64" | "%globaltimer") {
+    let ty = if matches!(name, "%clock64" | "%globaltimer" | "%gridid") {
         Type::U64
     } else {
         Type::U32
     };
     Ok(d.compute(special, ty, Vec::new()))
+}
+
+/// The registers that never change. A cluster is one block, no counter of events is set up, and the
+/// driver fills `%envreg` only for cooperative launches.
+fn constant(name: &str, part: Option<&str>) -> Option<(u64, Type)> {
+    let numbered = |stem: &str, count: u8, suffix: &str| {
+        let number = name.strip_prefix(stem).and_then(|n| n.strip_suffix(suffix));
+        number.is_some_and(|number| (0..count).any(|n| n.to_string() == number))
+    };
+    Some(match (name, part) {
+        ("%nwarpid", None) => (WARPS_PER_MULTIPROCESSOR, Type::U32),
+        ("%cluster_ctaid", Some("x" | "y" | "z" | "w")) => (0, Type::U32),
+        ("%cluster_nctaid", Some("x" | "y" | "z")) => (1, Type::U32),
+        ("%tid" | "%ntid" | "%ctaid" | "%nctaid", Some("w")) => (0, Type::U32),
+        ("%clusterid" | "%nclusterid" | "%cluster_nctaid", Some("w")) => (0, Type::U32),
+        ("%cluster_ctarank", None) => (0, Type::U32),
+        ("%cluster_nctarank", None) => (1, Type::U32),
+        ("%is_explicit_cluster", None) => (0, Type::Pred),
+        ("%current_graph_exec", None) => (0, Type::U64),
+        (_, None) if numbered("%envreg", 32, "") || numbered("%pm", 8, "") => (0, Type::U32),
+        (_, None) if numbered("%pm", 8, "_64") => (0, Type::U64),
+        _ => return None,
+    })
 }
 
 /// Whether PTX defines this name, so that using it is no mistake.
@@ -70,18 +104,11 @@ fn is_special(name: &str) -> bool {
 
 impl Special {
     fn read(self, b: &Builder) -> Value {
-        let by_axis = |name, axis: usize| {
-            b.call(
-                &format!("amdgcn.{name}.id.{}", ["x", "y", "z"][axis]),
-                Ty::I32,
-                &[],
-            )
-        };
         let counter = |name| b.call(name, Ty::I64, &[]);
         let one = Ty::I32.constant(1);
         match self {
-            Self::Thread(axis) => by_axis("workitem", axis),
-            Self::Block(axis) => by_axis("workgroup", axis),
+            Self::Thread(axis) => b.thread_index(axis),
+            Self::Block(axis) => b.block_index(axis),
             Self::BlockExtent(axis) => {
                 // The mask tells LLVM that products with it are cheap.
                 b.and(b.hidden(Hidden::BLOCK + 4 * axis, Ty::I32), one.like(0x7ff))
@@ -110,6 +137,19 @@ impl Special {
                     Relation::GreaterOrEqual => b.not(below),
                 }
             }
+            // Programs index tables with it, and AMD's own numbers have gaps. So blocks take turns.
+            Self::Multiprocessor => {
+                let inner = |outer, axis| {
+                    let extent = Self::GridExtent(axis).read(b);
+                    b.add(b.mul(outer, extent), b.block_index(axis))
+                };
+                let block = [1, 0].into_iter().fold(b.block_index(2), inner);
+                b.binary("urem", block, Self::Multiprocessors.read(b))
+            }
+            Self::Multiprocessors => {
+                b.intrinsic("umax", &[b.hidden(Hidden::MULTIPROCESSORS, Ty::I32), one])
+            }
+            Self::GridId => b.hidden(Hidden::GRID_ID, Ty::I64),
             Self::DynamicSharedBytes => b.hidden(Hidden::DYNAMIC_SHARED_BYTES, Ty::I32),
             Self::TotalSharedBytes => b.add(
                 Self::DynamicSharedBytes.read(b),
@@ -136,6 +176,7 @@ impl Operation for Special {
             Self::BlockExtent(_) => Source::Height,
             Self::Block(_) | Self::GridExtent(_) => Source::Block,
             Self::DynamicSharedBytes | Self::TotalSharedBytes => Source::Block,
+            Self::Multiprocessor | Self::Multiprocessors | Self::GridId => Source::Block,
             Self::Lane => Source::Lane,
             Self::Warp => Source::Warp,
             Self::Lanes(_) | Self::Clock(_) | Self::Timer(_) => Source::Unknown,

@@ -2,23 +2,35 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fmt::{self, Write},
 };
 
 use super::{Scalar, Ty, Value, value::Name};
-use crate::ir::{Denormals, Space};
+use crate::{
+    Form,
+    abi::Needs,
+    ir::{Denormals, Space},
+};
 
 /// What all functions of a module agree on.
 #[derive(Debug)]
 pub struct Environment {
+    /// The GPU that the code is for.
+    pub target: crate::Target,
     /// Where the hidden arguments start among the kernel's.
     pub hidden_offset: u64,
     /// Where dynamic shared memory starts.
     pub dynamic_shared_offset: u64,
     /// The mode that the hardware runs in.
     pub denormals: Denormals,
+    /// How the grid is dispatched.
+    pub form: Form,
+    /// The buffers that the code emitted so far uses.
+    pub needs: Cell<Needs>,
     pub(super) declarations: RefCell<BTreeSet<String>>,
+    /// The definition of each [routine](Builder::routine), by its name.
+    pub(super) routines: RefCell<BTreeMap<String, String>>,
 }
 
 /// The body of a function under construction.
@@ -28,6 +40,8 @@ pub struct Builder<'a> {
     allocas: RefCell<String>,
     code: RefCell<String>,
     names: Cell<u32>,
+    /// The latest pointer made into a slot, and what [`Self::slot_around`] says of it.
+    pub(super) into_slot: Cell<Option<(Value, (Value, Value, u64))>>,
 }
 
 macro_rules! binary_methods {
@@ -56,6 +70,7 @@ impl<'a> Builder<'a> {
             allocas,
             code,
             names: Cell::new(0),
+            into_slot: Cell::new(None),
         }
     }
 
@@ -203,6 +218,43 @@ impl<'a> Builder<'a> {
             return result.undefined();
         }
         self.assign(result, call)
+    }
+
+    /// Calls a function that stays out of line. The module's first call of it emits its `body`.
+    pub fn routine(
+        &self,
+        name: &str,
+        result: Ty,
+        arguments: &[Value],
+        body: impl FnOnce(&Builder, &[Value]) -> Value,
+    ) -> Value {
+        let call = |values: &[Value]| {
+            let all = list([self.arguments()].iter().chain(values));
+            format!("{result} @\"telewarp:{name}\"({all})")
+        };
+        let routines = &self.environment.routines;
+        if !routines.borrow().contains_key(name) {
+            let b = Builder::new(self.environment);
+            let parameters: Vec<_> = arguments.iter().map(|value| b.fresh(value.ty)).collect();
+            match body(&b, &parameters) {
+                _ if result == Ty::VOID => b.line(format_args!("ret void")),
+                value => b.line(format_args!("ret {value}")),
+            }
+            let (header, body) = (call(&parameters), b.finish());
+            let text = format!("define internal {header} noinline optsize #1 {{\n{body}}}\n\n");
+            routines.borrow_mut().insert(name.to_owned(), text);
+        }
+        if result == Ty::VOID {
+            self.line(format_args!("call {}", call(arguments)));
+            return result.undefined();
+        }
+        self.assign(result, format_args!("call {}", call(arguments)))
+    }
+
+    /// If an operation's last address is known to be in a slot: that, the offset, and its size.
+    pub fn slot_around(&self, pointer: Value) -> Option<(Value, Value, u64)> {
+        let (latest, slot) = self.into_slot.get()?;
+        (latest == pointer).then_some(slot)
     }
 
     /// Calls an intrinsic that is overloaded on, and returns, the type of its first argument.

@@ -5,6 +5,7 @@ use super::{
     builder::{Environment, Variable, list},
 };
 use crate::{
+    Form,
     abi::Hidden,
     ir::{
         self, Base, Function, FunctionId, Graph, Input, Instruction, Op, Operand, Program,
@@ -183,16 +184,20 @@ impl Emitter<'_> {
             _ => None,
         };
         if let Some(object) = object {
-            return b.offset(
-                object,
-                self.value(
-                    Operand {
-                        base: None,
-                        ..operand
-                    },
-                    ty.as_ints(),
-                ),
-            );
+            let relative = Operand {
+                base: None,
+                ..operand
+            };
+            let offset = self.value(relative, ty.as_ints());
+            let pointer = b.offset(object, offset);
+            if let Some(Base::Slot(slot)) = operand.base {
+                let size = self.function.slots[slot].size;
+                b.into_slot.set(Some((pointer, (object, offset, size))));
+            }
+            return pointer;
+        }
+        if space == Space::Shared && b.environment.form == Form::SharedInMemory {
+            return b.shared(self.value(operand, Ty::I32));
         }
         if operand.base.is_none() && operand.register.is_none() {
             return ty.constant(operand.constant);

@@ -6,7 +6,15 @@
 use std::fmt;
 
 use super::{Builder, Ty, Value, value::Name};
-use crate::ir::{Space, WARP_LANES};
+use crate::{
+    Form,
+    abi::Hidden,
+    ir::{Space, WARP_LANES},
+};
+
+const AXES: [&str; 3] = ["x", "y", "z"];
+/// CUDA's largest grid.
+const MAX_GRID: [u64; 3] = [i32::MAX as u64, 65535, 65535];
 
 /// The threads that an atomic operation or a fence concerns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +77,7 @@ impl Builder<'_> {
         }
     }
 
-    /// The field of [`Hidden`](crate::abi::Hidden) at this offset.
+    /// The field of [`Hidden`] at this offset.
     pub fn hidden(&self, offset: usize, ty: Ty) -> Value {
         let offset = Ty::I64.constant(self.environment.hidden_offset + offset as u64);
         let field = self.offset(self.arguments(), offset);
@@ -79,8 +87,71 @@ impl Builder<'_> {
         )
     }
 
+    /// The thread's index in its block, along an axis.
+    pub fn thread_index(&self, axis: usize) -> Value {
+        self.call(&format!("amdgcn.workitem.id.{}", AXES[axis]), Ty::I32, &[])
+    }
+
+    fn workgroup_index(&self, axis: usize) -> Value {
+        let index = self.call(&format!("amdgcn.workgroup.id.{}", AXES[axis]), Ty::I32, &[]);
+        // With CUDA's limit known, widening the index takes no instruction.
+        let within = self.icmp("ult", index, index.like(MAX_GRID[axis]));
+        self.call("assume", Ty::VOID, &[within]);
+        index
+    }
+
+    /// The block's index in CUDA's grid, along an axis.
+    pub fn block_index(&self, axis: usize) -> Value {
+        let index = self.workgroup_index(axis);
+        match self.environment.form {
+            Form::Whole => index,
+            _ => self.add(index, self.hidden(Hidden::FIRST_BLOCK + 4 * axis, Ty::I32)),
+        }
+    }
+
+    /// Whether this space is an ordinary range of device memory, with no aperture.
+    fn is_in_memory(&self, space: Space) -> bool {
+        space == Space::Shared && self.environment.form == Form::SharedInMemory
+    }
+
+    /// The pointer to an `i32` address in shared memory. It is a global one if that is not in LDS.
+    pub fn shared(&self, address: Value) -> Value {
+        if !self.is_in_memory(Space::Shared) {
+            return self.cast("inttoptr", address, Ty::pointer(Space::Shared));
+        }
+        let start = self.window(Space::Shared);
+        let start = self.cast("inttoptr", start, Ty::pointer(Space::Global));
+        self.offset(start, self.resize(address, Ty::I64, false))
+    }
+
+    /// The shared or local address, as an `i64`, that a generic address in that space stands for.
+    pub fn leave_window(&self, space: Space, mut address: Value) -> Value {
+        if self.is_in_memory(space) {
+            address = self.sub(address, self.window(space));
+        }
+        self.and(address, address.like(u32::MAX.into()))
+    }
+
+    /// Whether a generic address is in shared or in local memory.
+    pub fn in_window(&self, space: Space, address: Value) -> Value {
+        let start = self.window(space);
+        if self.is_in_memory(space) {
+            let size = self.resize(self.hidden(Hidden::SHARED_STRIDES, Ty::I32), Ty::I64, false);
+            return self.icmp("ult", self.sub(address, start), size);
+        }
+        self.icmp("eq", self.and(address, address.like(u64::MAX << 32)), start)
+    }
+
     /// The generic address at which shared or local memory starts.
     pub fn window(&self, space: Space) -> Value {
+        if self.is_in_memory(space) {
+            let offset = (0..AXES.len()).fold(Ty::I32.constant(0), |sum, axis| {
+                let stride = self.hidden(Hidden::SHARED_STRIDES + 4 * axis, Ty::I32);
+                self.add(sum, self.mul(self.workgroup_index(axis), stride))
+            });
+            let offset = self.resize(offset, Ty::I64, false);
+            return self.add(self.hidden(Hidden::SHARED, Ty::I64), offset);
+        }
         // Any address will do but null, which has a conversion of its own.
         let inside = Ty::pointer(space).constant(16);
         let generic = self.cast("addrspacecast", inside, Ty::pointer(Space::Generic));

@@ -6,7 +6,7 @@ mod machine;
 mod module;
 mod value;
 
-pub use builder::Builder;
+pub use builder::{Builder, Variable};
 pub use machine::{Ordering, Scope};
 pub use module::emit;
 pub use value::{Scalar, Ty, Value};

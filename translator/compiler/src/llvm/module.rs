@@ -6,7 +6,7 @@ use super::{
     function::{self, Emitted},
 };
 use crate::{
-    Error, Info, Lowered, Options, Result, abi,
+    Error, Form, Info, Lowered, MAX_SHARED_BYTES, Options, Result, abi,
     ir::{Denormals, FunctionId, KERNEL, Op, Program, Space},
 };
 
@@ -16,14 +16,23 @@ const MAX_LOCAL_BYTES: u64 = 127 * 1024;
 /// Emits a program that the passes have finished with.
 pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
     let shared_bytes = program.shared.dynamic_offset();
-    let lds_bytes = u64::from(options.target.lds_bytes());
-    check_size("shared memory", shared_bytes, lds_bytes)?;
+    let in_memory = options.form == Form::SharedInMemory;
+    let shared_room = if in_memory {
+        MAX_SHARED_BYTES
+    } else {
+        options.target.lds_bytes()
+    };
+    check_size("shared memory", shared_bytes, shared_room.into())?;
     let parameter_bytes = program.parameter_bytes as usize;
     let environment = Environment {
+        target: options.target,
         hidden_offset: abi::hidden_offset(parameter_bytes) as u64,
         dynamic_shared_offset: shared_bytes,
         denormals: denormal_mode(program),
+        form: options.form,
+        needs: Default::default(),
         declarations: Default::default(),
+        routines: Default::default(),
     };
 
     let symbol = &program.functions[KERNEL].name;
@@ -61,8 +70,13 @@ pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
         };
         text += &format!("\ndefine {header} {{\n{body}}}\n\n");
     }
-    for declaration in environment.declarations.take() {
-        text += &(declaration + "\n");
+    text.extend(environment.routines.take().into_values());
+    if in_memory && text.contains(&Ty::pointer(Space::Shared).to_string()) {
+        let fault = "an instruction uses LDS although shared memory is elsewhere";
+        return Err(Error::Bug(fault.into()));
+    }
+    for declaration in environment.declarations.borrow().iter() {
+        text += &format!("{declaration}\n");
     }
     text += &attributes(options, &environment);
 
@@ -71,7 +85,9 @@ pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
         lowering: program.lowering.clone(),
         parameter_bytes: program.parameter_bytes,
         max_block_threads: options.max_block_threads,
-        max_dynamic_shared_bytes: (lds_bytes - shared_bytes) as u32,
+        static_shared_bytes: shared_bytes as u32,
+        needs: environment.needs.get(),
+        max_dynamic_shared_bytes: shared_room - shared_bytes as u32,
         dynamic_stack,
     };
     Ok(Lowered {
@@ -127,11 +143,22 @@ fn attributes(options: &Options, environment: &Environment) -> String {
         ),
         ("uniform-work-group-size", "true"),
     ]);
+    // Whole-wave mode protects inactive lanes in VGPRs only. LLVM keeps MFMA's results there if a
+    // lane has at most 256 registers and no AGPRs, which has had two spellings.
+    let declarations = environment.declarations.borrow();
+    let common = if declarations.iter().any(|it| it.contains(".mfma.")) {
+        let waves = options.max_block_threads.div_ceil(256).max(2).to_string();
+        let limits = [("amdgpu-waves-per-eu", &*waves), ("amdgpu-agpr-alloc", "0")];
+        common + &spell(&limits) + " \"amdgpu-no-agpr\""
+    } else {
+        common
+    };
     // Shared memory is addressed by plain numbers, so LLVM must be told how much there is.
-    let kernel = spell(&[(
-        "amdgpu-lds-size",
-        &environment.dynamic_shared_offset.to_string(),
-    )]);
+    let lds_bytes = match options.form {
+        Form::SharedInMemory => 0,
+        _ => environment.dynamic_shared_offset,
+    };
+    let kernel = spell(&[("amdgpu-lds-size", &lds_bytes.to_string())]);
     // Without `null_pointer_is_valid`, LLVM would delete a null access instead of letting it fault.
     let common = format!("convergent nounwind null_pointer_is_valid{common}");
     format!(

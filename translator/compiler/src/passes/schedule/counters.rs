@@ -9,7 +9,7 @@ use crate::{
     instructions,
     ir::{
         Access, Agreement, Barrier, BlockId, ENTRY, Function, Input, Instruction, Meaning,
-        Operation, Output, SharedLayout, Space, Terminator, Type, WARP_LANES, WarpSync,
+        Operation, Output, SharedLayout, Terminator, Type, WARP_LANES, WarpSync,
     },
     llvm::{Builder, Ordering, Scope, Ty, Value},
 };
@@ -152,13 +152,13 @@ fn replace(b: &Builder, pointer: Value, old: Value, new: Value) -> Value {
 }
 
 impl Counter {
-    fn word(&self, index: u64) -> Value {
-        Ty::pointer(Space::Shared).constant(self.words + index * WORD_BYTES)
+    fn word(&self, b: &Builder, index: u64) -> Value {
+        b.shared(Ty::I32.constant(self.words + index * WORD_BYTES))
     }
 
     fn barrier_word(&self, b: &Builder, number: Value) -> Value {
         b.offset(
-            self.word(0),
+            self.word(b, 0),
             b.mul(
                 b.and(number, number.like(BARRIERS - 1)),
                 number.like(WORD_BYTES),
@@ -174,7 +174,7 @@ impl Counter {
                 let [x, y, z] = [0, 4, 8].map(|axis| b.hidden(Hidden::BLOCK + axis, Ty::I32));
                 b.sub(
                     b.resize(b.mul(b.mul(x, y), z), Ty::I64, false),
-                    read(b, self.word(BARRIERS)),
+                    read(b, self.word(b, BARRIERS)),
                 )
             });
         let next = b.shl(
@@ -251,11 +251,11 @@ impl Operation for Counter {
             Step::Arrive { counted } => return vec![self.arrive(b, x, counted)],
             Step::Poll { counted } => return self.poll(b, x, counted),
             Step::Clear => (0..=BARRIERS)
-                .for_each(|index| b.line(format_args!("store i64 0, {}", self.word(index)))),
+                .for_each(|index| b.line(format_args!("store i64 0, {}", self.word(b, index)))),
             Step::Leave => {
                 b.atomic_update(
                     "add",
-                    [self.word(BARRIERS), Ty::I64.constant(1)],
+                    [self.word(b, BARRIERS), Ty::I64.constant(1)],
                     Scope::Block,
                     Ordering::Release,
                 );
