@@ -7,7 +7,8 @@
 //! ends: the client checks arguments itself, so such a failure is CUDA's sticky error.
 //!
 //! Bulk data travels beside the commands, on a one-way QUIC stream that opens with the number
-//! of its command as eight little-endian bytes.
+//! of its command as eight little-endian bytes. For a download, eight more say how many
+//! [`Printed`] notices come before it.
 
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -59,11 +60,32 @@ pub struct SynchronizeContext {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Fence;
 
-/// Sets the stack that each thread of a kernel with recursion or indirect calls gets.
+/// Changes a context's limits. It fails with `INVALID` for the size of a heap that is in use.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
-pub struct SetStackSize {
+pub struct SetLimits {
     pub context: ContextId,
-    pub bytes: u64,
+    pub limits: Limits,
+}
+
+/// What a context's kernels may use. The default is CUDA's.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The stack of each thread of a kernel that recurses.
+    pub stack_bytes: u64,
+    /// The buffer of `printf`.
+    pub output_bytes: u64,
+    /// The heap of `malloc`.
+    pub heap_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            stack_bytes: 1 << 10,
+            output_bytes: 1 << 20,
+            heap_bytes: 8 << 20,
+        }
+    }
 }
 
 /// Backs a free part of the link's range with a device's memory, which every device of the link
@@ -266,22 +288,51 @@ pub struct UnloadModule {
     pub module: ModuleId,
 }
 
-/// Translates and loads a kernel. It can be launched once this is answered, in any shape: the
-/// shape given here only says which variant to make first.
+/// Translates and loads a kernel for launches of some shape. Once this is answered the kernel can
+/// be launched in any shape, but a launch that fails ends the worker. So a client sends this again
+/// for each shape that no answer has covered.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct LoadKernel {
     pub kernel: KernelId,
     pub module: ModuleId,
     pub name: String,
-    pub block_threads: u32,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
     pub dynamic_shared_bytes: u32,
+    /// Whether a launch follows. If not, the kernel gets no buffers yet.
+    pub will_launch: bool,
 }
 
 /// Answers [`LoadKernel`] with what each thread of the kernel takes.
-#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KernelFacts {
     pub registers: u32,
     pub local_bytes: u32,
+    /// Launches of the same [`ShapeClass`] are ready if their dynamic shared memory is at least the
+    /// first number and below the second.
+    pub ready_for_shared_bytes: [u32; 2],
+}
+
+/// What a back end may tell grids and blocks apart by when it chooses a kernel's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShapeClass {
+    most_threads: u32,
+    whole_warp_rows: bool,
+    threads_fit_32_bits: bool,
+}
+
+impl ShapeClass {
+    /// The class of a launch that is within CUDA's limits.
+    pub fn of(grid: [u32; 3], block: [u32; 3]) -> Self {
+        const SMALLEST_CLASS: u32 = 256;
+        const WARP_THREADS: u32 = 32;
+        let threads: u32 = block.iter().product();
+        Self {
+            most_threads: threads.max(SMALLEST_CLASS).next_power_of_two(),
+            whole_warp_rows: block[0].is_multiple_of(WARP_THREADS),
+            threads_fit_32_bits: grid[0].checked_mul(block[0]).is_some(),
+        }
+    }
 }
 
 /// Launches a kernel.
@@ -300,6 +351,31 @@ pub struct Launch {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Translated;
 
+/// The worker's notice of text from kernels. It precedes any answer that shows them to be done.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Printed {
+    pub channel: Channel,
+    pub text: Vec<u8>,
+}
+
+/// What kind of text is [`Printed`].
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Channel(pub u8);
+
+impl Channel {
+    /// From `printf`, for the program's standard output.
+    pub const OUTPUT: Self = Self(0);
+    /// From a failed `assert`, for its standard error.
+    pub const ASSERTION: Self = Self(1);
+    /// One line of Telewarp's own.
+    pub const NOTE: Self = Self(2);
+}
+
+/// The worker's notice that it is about to die. It waits for bulk data with no number, by which the
+/// client shows that it has all that was [`Printed`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Aborting;
+
 crate::messages! {
     /// Anything that a client says to its worker.
     pub enum Command {
@@ -308,7 +384,7 @@ crate::messages! {
         0x0111 => DestroyContext,
         0x0112 => SynchronizeContext -> Done,
         0x0113 => Fence,
-        0x0114 => SetStackSize -> Done,
+        0x0114 => SetLimits -> Done,
         0x0120 => MapMemory -> Done,
         0x0121 => UnmapMemory -> Done,
         0x0122 => QueryMemory -> FreeMemory,
@@ -344,4 +420,6 @@ crate::messages! {
     0x0202 => Elapsed,
     0x0203 => KernelFacts,
     0x0280 => Translated,
+    0x0281 => Printed,
+    0x0282 => Aborting,
 }

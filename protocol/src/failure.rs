@@ -51,6 +51,8 @@ impl FailureKind {
     pub const UNAVAILABLE: Self = Self(16);
     /// The request would fit an empty pool and an unused quota, but not now.
     pub const NO_ROOM: Self = Self(17);
+    /// An `assert` failed in a kernel.
+    pub const ASSERTION: Self = Self(18);
 
     /// Whether the same call may well succeed in a moment, or at another server.
     pub fn is_passing(self) -> bool {

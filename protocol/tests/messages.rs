@@ -47,7 +47,7 @@ fn commands() -> Vec<Sample> {
         sample(DestroyContext { context }),
         sample(SynchronizeContext { context }),
         sample(Fence),
-        sample(SetStackSize { context, bytes }),
+        sample(SetLimits { context, limits: Limits::default() }),
         sample(MapMemory { device, address, bytes }),
         sample(UnmapMemory { address }),
         sample(QueryMemory { device }),
@@ -75,10 +75,12 @@ fn commands() -> Vec<Sample> {
         sample(ModuleText { module, text: data() }),
         sample(LoadModule { module, context, variables: address }),
         sample(UnloadModule { module }),
-        sample(LoadKernel { kernel, module, name: "k".into(), block_threads: 12, dynamic_shared_bytes: 13 }),
-        sample(KernelFacts { registers: 12, local_bytes: 13 }),
+        sample(LoadKernel { kernel, module, name: "k".into(), grid: [12, 13, 14], block: [15, 16, 17], dynamic_shared_bytes: 18, will_launch: true }),
+        sample(KernelFacts { registers: 12, local_bytes: 13, ready_for_shared_bytes: [14, 15] }),
         sample(Launch { stream, kernel, grid: [12, 13, 14], block: [15, 16, 17], dynamic_shared_bytes: 18, arguments: data() }),
         sample(Translated),
+        sample(Printed { channel: Channel::ASSERTION, text: data() }),
+        sample(Aborting),
     ]
 }
 

@@ -1,15 +1,18 @@
 //! Telewarp as its users meet it: the installed command, real programs, and the emulator.
 
 mod bad_input;
+mod check;
 mod cleanup;
 mod configuration;
 mod confinement;
+mod conformance;
 mod costs;
 mod isolation;
 mod operating;
 mod programs;
 mod real_hip;
 mod run;
+mod services;
 mod translate;
 
 use std::ffi::OsStr;

@@ -34,15 +34,15 @@ pub struct Arguments {
 }
 
 impl Shape {
-    /// Checks the shape against the device's limits and the kernel's, and counts a block's threads.
-    fn check(&self, function: &Function) -> Result<u32> {
+    /// Checks the shape against the device's limits and the kernel's.
+    fn check(&self, function: &Function) -> Result {
         let within = |axes: [u32; 3], most: [u32; 3]| {
             (axes.into_iter().zip(most)).all(|(axis, most)| (1..=most).contains(&axis))
         };
         if !within(self.grid, limits::GRID) || !within(self.block, limits::BLOCK) {
             return Err(Error::InvalidValue);
         }
-        let (threads, kernel) = (self.block.iter().product(), &function.kernel);
+        let (threads, kernel) = (self.block.iter().product::<u32>(), &function.kernel);
         let shared = self.dynamic_shared_bytes;
         if threads > kernel.max_threads()
             || (kernel.signature.required_threads).is_some_and(|block| block != self.block)
@@ -50,7 +50,7 @@ impl Shape {
         {
             return Err(Error::InvalidValue);
         }
-        Ok(threads)
+        Ok(())
     }
 }
 
@@ -115,10 +115,10 @@ impl Stream {
         if function.module.context.id != self.context.id {
             return Err(Error::InvalidHandle);
         }
-        let threads = shape.check(&function)?;
+        shape.check(&function)?;
         let mut packed = SPARE_BUFFER.try_with(Cell::take).unwrap_or_default();
         arguments.pack(&function.kernel, &mut packed)?;
-        function.load_for(threads, shape.dynamic_shared_bytes)?;
+        function.prepare(shape)?;
         let launch = Launch {
             stream: self.ready()?,
             kernel: function.id(),

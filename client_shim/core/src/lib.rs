@@ -19,6 +19,8 @@ pub mod log;
 pub mod memory;
 pub mod module;
 pub mod occupancy;
+#[allow(unsafe_code)]
+mod printed;
 mod process;
 pub mod stream;
 mod worker;

@@ -9,7 +9,7 @@ use telewarp_protocol::{Failure, FailureKind};
 
 use crate::memory::Slabs;
 use crate::stream::{Promises, host_work};
-use crate::{Error, Result, log};
+use crate::{Error, Result, log, printed};
 
 /// The process that serves this one on a node.
 pub struct Worker {
@@ -36,20 +36,30 @@ impl Worker {
     pub fn check(&self) -> Result {
         match self.link.failure() {
             None => Ok(()),
-            Some(failure) => Err(failure.clone().into()),
+            Some(failure) => self.after_output(Err(failure.clone())),
         }
+    }
+
+    /// Writes out what kernels have printed, and then passes on the outcome of a use of the link.
+    pub(crate) fn after_output<T>(&self, outcome: std::result::Result<T, Failure>) -> Result<T> {
+        self.write_output();
+        Ok(outcome?)
+    }
+
+    /// Writes out what kernels have printed.
+    pub(crate) fn write_output(&self) {
+        self.link.take_printed(printed::write);
     }
 
     /// Sends a command and does not wait for it.
     pub fn send(&self, command: &impl Payload) -> Result {
-        self.link.send(command)?;
-        Ok(())
+        self.after_output(self.link.send(command).map(drop))
     }
 
     /// Sends a command and waits for its answer.
     pub fn call<C: Call>(&self, command: &C) -> Result<C::Reply> {
         host_work::may_wait()?;
-        Ok(self.link.call(command)?)
+        self.after_output(self.link.call(command))
     }
 }
 
@@ -60,6 +70,8 @@ impl From<Failure> for Error {
             // Programs expect these two, and handle them.
             FailureKind::NOT_READY => return Self::NotReady,
             FailureKind::OUT_OF_MEMORY => return Self::OutOfMemory,
+            // The assertion has had its own line.
+            FailureKind::ASSERTION => return Self::Assert,
             FailureKind::UNREACHABLE => Self::DeviceUnavailable,
             FailureKind::DENIED => Self::NotPermitted,
             FailureKind::NO_DEVICE => Self::NoDevice,

@@ -6,21 +6,24 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
+use telewarp_protocol::command::{KernelFacts, Launch, Limits, LoadKernel};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 use telewarp_protocol::{Failure, FailureKind};
-use telewarp_worker::{Agent, Backend, Rows};
+use telewarp_worker::{Agent, Backend, Output, Rows};
 
+use crate::context::Context;
 use crate::device;
 use crate::kernel::{Kernel, Module};
 use crate::memory::{self, Borders, Mapping, Pinned};
+use crate::output::Rings;
 use crate::stream::{Event, Stream};
 
 /// HIP, started.
 pub struct Hip {
     devices: Vec<DeviceInfo>,
     borders: Borders,
+    rings: Arc<Rings>,
     /// For each device that has had memory mapped, the stream that clears it.
     cleaners: Mutex<HashMap<u32, Stream>>,
 }
@@ -30,6 +33,7 @@ impl Backend for Hip {
     type Event = Event;
     type Mapping = Mapping;
     type Pinned = Pinned;
+    type Context = Arc<Context>;
     type Module = Arc<Module>;
     type Kernel = Kernel;
 
@@ -37,6 +41,7 @@ impl Backend for Hip {
         Ok(Self {
             devices: device::discover()?,
             borders: Borders::default(),
+            rings: Arc::default(),
             cleaners: Mutex::default(),
         })
     }
@@ -45,8 +50,22 @@ impl Backend for Hip {
         &self.devices
     }
 
-    fn set_stack_size(&self, device: u32, bytes: u64) -> Result<(), Failure> {
-        device::set_stack_size(device, bytes)
+    fn output(&self) -> Arc<dyn Output> {
+        self.rings.clone()
+    }
+
+    fn create_context(&self, device: u32, agent: &Agent) -> Arc<Context> {
+        let info = self.devices[device as usize].clone();
+        Arc::new(Context::new(
+            device,
+            info,
+            agent.clone(),
+            self.rings.clone(),
+        ))
+    }
+
+    fn set_limits(&self, context: &Arc<Context>, limits: Limits) -> Result<(), Failure> {
+        context.set_limits(limits)
     }
 
     fn reserve(&self, addresses: Range<Address>) -> Result<(), Failure> {
@@ -132,27 +151,25 @@ impl Backend for Hip {
 
     fn load_module(
         &self,
-        device: u32,
+        context: &Arc<Context>,
         text: Vec<u8>,
         variables: Address,
-        agent: &Agent,
     ) -> Result<Arc<Module>, Failure> {
-        let target = self.devices[device as usize].architecture.parse();
+        let target = context.info.architecture.parse();
         Ok(Arc::new(Module {
-            device,
+            context: context.clone(),
             target: target.map_err(|error| FailureKind::UNSUPPORTED.because(error))?,
             text,
             variables,
-            agent: agent.clone(),
         }))
     }
 
-    fn load_kernel(
-        &self,
-        module: &Arc<Module>,
-        request: &LoadKernel,
-    ) -> Result<(Kernel, KernelFacts), Failure> {
-        Kernel::load(module, request)
+    fn kernel(&self, module: &Arc<Module>, name: &str) -> Kernel {
+        Kernel::new(module.clone(), name.to_owned())
+    }
+
+    fn load_kernel(&self, kernel: &Kernel, request: &LoadKernel) -> Result<KernelFacts, Failure> {
+        kernel.load(request)
     }
 
     fn is_ready(&self, kernel: &Kernel, launch: &Launch) -> bool {

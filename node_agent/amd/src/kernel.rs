@@ -8,11 +8,11 @@ use parking_lot::RwLock;
 use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
 use telewarp_protocol::handle::Address;
 use telewarp_protocol::{Failure, FailureKind};
-use telewarp_translator::abi::{self, Hidden};
-use telewarp_translator::{Info, Options, Target};
-use telewarp_worker::Agent;
+use telewarp_translator::abi::{self, Hidden, Needs, parts};
+use telewarp_translator::{Form, Info, Options, Target};
 use telewarp_worker::local::Translate;
 
+use crate::context::{Context, SHARED_BUFFER_BYTES};
 use crate::hip::{self, Owned, call, hipFunction_attribute, hipFunction_t};
 use crate::stream::Stream;
 
@@ -21,13 +21,15 @@ const BUFFER_POINTER: usize = 1;
 const BUFFER_SIZE: usize = 2;
 const END: usize = 3;
 
-/// PTX that has been loaded on a device.
+/// Shared memory in a buffer starts at a multiple of this.
+const SHARED_ALIGNMENT: u32 = 1024;
+
+/// PTX that has been loaded in a context.
 pub struct Module {
-    pub device: u32,
+    pub context: Arc<Context>,
     pub target: Target,
     pub text: Vec<u8>,
     pub variables: Address,
-    pub agent: Agent,
 }
 
 /// A kernel, with the variants of it that launches have needed.
@@ -52,38 +54,70 @@ unsafe impl Send for Variant {}
 unsafe impl Sync for Variant {}
 
 impl Kernel {
-    pub fn load(
-        module: &Arc<Module>,
-        request: &LoadKernel,
-    ) -> Result<(Self, KernelFacts), Failure> {
-        let kernel = Self {
-            module: module.clone(),
-            name: request.name.clone(),
+    pub fn new(module: Arc<Module>, name: String) -> Self {
+        Self {
+            module,
+            name,
             variants: RwLock::default(),
-        };
-        let block = [request.block_threads, 1, 1];
-        let variant = kernel.variant(kernel.options(block, request.dynamic_shared_bytes))?;
-        let facts = KernelFacts {
+        }
+    }
+
+    pub fn load(&self, request: &LoadKernel) -> Result<KernelFacts, Failure> {
+        let shape = (request.grid, request.block, request.dynamic_shared_bytes);
+        let (variant, form, least) = self.choose(shape, |options| self.variant(options))?;
+        let (info, in_memory) = (&variant.info, form == Form::SharedInMemory);
+        variant.check_room(request.dynamic_shared_bytes)?;
+        if request.will_launch {
+            self.module.context.provide(info.needs, in_memory)?;
+        }
+        let is_ready = request.will_launch || info.needs == Needs::default() && !in_memory;
+        let end = info.max_dynamic_shared_bytes + 1;
+        Ok(KernelFacts {
             registers: variant.attribute(hipFunction_attribute::HIP_FUNC_ATTRIBUTE_NUM_REGS)?,
             local_bytes: variant
                 .attribute(hipFunction_attribute::HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
-        };
-        Ok((kernel, facts))
+            ready_for_shared_bytes: [least, if is_ready { end } else { least }],
+        })
     }
 
     pub fn is_ready(&self, launch: &Launch) -> bool {
-        let options = self.options(launch.block, launch.dynamic_shared_bytes);
-        self.variants.read().contains_key(&options)
+        let loaded = |options| self.variants.read().get(&options).cloned().ok_or(());
+        let shape = (launch.grid, launch.block, launch.dynamic_shared_bytes);
+        self.choose(shape, loaded).is_ok()
     }
 
     pub fn launch(&self, stream: &Stream, launch: &Launch) -> Result<(), Failure> {
-        let variant = self.variant(self.options(launch.block, launch.dynamic_shared_bytes))?;
-        let outcome = variant.launch(stream, launch, self.module.variables);
+        let shape = (launch.grid, launch.block, launch.dynamic_shared_bytes);
+        let (variant, form, _) = self.choose(shape, |options| self.variant(options))?;
+        let run = || variant.launch(stream, launch, form, &self.module);
+        let outcome = match variant.info.dynamic_stack {
+            true => self.module.context.with_stack(run),
+            false => run(),
+        };
         outcome.map_err(|failure| failure.context(format_args!("launching {}", self.name)))
     }
 
-    fn options(&self, block: [u32; 3], dynamic_shared_bytes: u32) -> Options {
-        Options::for_launch(self.module.target, block, dynamic_shared_bytes)
+    /// The variant for a grid, a block and dynamic shared memory, with its form and the least
+    /// dynamic shared memory for which it would be chosen.
+    fn choose<E>(
+        &self,
+        (grid, block, shared_bytes): ([u32; 3], [u32; 3], u32),
+        get: impl Fn(Options) -> Result<Arc<Variant>, E>,
+    ) -> Result<(Arc<Variant>, Form, u32), E> {
+        let mut options = Options::for_launch(self.module.target, block, shared_bytes);
+        let mut lds_room = options.target.lds_bytes();
+        if options.form != Form::SharedInMemory {
+            if parts::largest(grid, block, u64::MAX) != grid {
+                options.form = Form::InParts;
+            }
+            let variant = get(options)?;
+            lds_room = variant.info.max_dynamic_shared_bytes;
+            if shared_bytes <= lds_room {
+                return Ok((variant, options.form, 0));
+            }
+        }
+        options.form = Form::SharedInMemory;
+        Ok((get(options)?, options.form, lds_room + 1))
     }
 
     fn variant(&self, options: Options) -> Result<Arc<Variant>, Failure> {
@@ -94,9 +128,10 @@ impl Kernel {
             kernel: self.name.clone(),
             options: serde_json::to_string(&options).map_err(internal)?,
         };
-        let (info, code_object) = self.module.agent.translate(&self.module.text, &request)?;
+        let context = &self.module.context;
+        let (info, code_object) = context.agent.translate(&self.module.text, &request)?;
         let info = serde_json::from_str(&info).map_err(internal)?;
-        let variant = Arc::new(Variant::load(self.module.device, info, code_object)?);
+        let variant = Arc::new(Variant::load(context.device, info, code_object)?);
         Ok(self
             .variants
             .write()
@@ -134,30 +169,69 @@ impl Variant {
         Ok(value as u32)
     }
 
-    fn launch(&self, stream: &Stream, launch: &Launch, variables: Address) -> Result<(), Failure> {
-        if launch.arguments.len() != self.info.parameter_bytes as usize {
-            return Err(FailureKind::PROTOCOL.because("the arguments have the wrong size"));
-        }
-        let (shared_bytes, room) = (
-            launch.dynamic_shared_bytes,
-            self.info.max_dynamic_shared_bytes,
-        );
+    fn check_room(&self, shared_bytes: u32) -> Result<(), Failure> {
+        let room = self.info.max_dynamic_shared_bytes;
         if shared_bytes > room {
             return Err(FailureKind::OUT_OF_RESOURCES.because(format_args!(
                 "{shared_bytes} bytes of dynamic shared memory are over the {room} that fit"
             )));
         }
+        Ok(())
+    }
+
+    fn launch(
+        &self,
+        stream: &Stream,
+        launch: &Launch,
+        form: Form,
+        module: &Module,
+    ) -> Result<(), Failure> {
+        if launch.arguments.len() != self.info.parameter_bytes as usize {
+            return Err(FailureKind::PROTOCOL.because("the arguments have the wrong size"));
+        }
+        let (grid, block, shared_bytes) = (launch.grid, launch.block, launch.dynamic_shared_bytes);
+        self.check_room(shared_bytes)?;
         let hidden = Hidden {
-            variables: variables.0,
-            grid: launch.grid,
-            block: launch.block,
+            variables: module.variables.0,
+            grid,
+            block,
             dynamic_shared_bytes: shared_bytes,
+            ..module.context.hidden(self.info.needs)?
         };
-        let arguments = abi::arguments(&launch.arguments, &hidden);
+        let in_parts = |mut hidden: Hidden, largest, lds_bytes| {
+            parts::cut(grid, largest).try_for_each(|part| {
+                hidden.first_block = part.first_block;
+                let arguments = abi::arguments(&launch.arguments, &hidden);
+                self.dispatch(stream, [part.extent, block], lds_bytes, &arguments)
+            })
+        };
+        if form != Form::SharedInMemory {
+            return in_parts(hidden, parts::largest(grid, block, u64::MAX), shared_bytes);
+        }
+        let stride =
+            (self.info.static_shared_bytes + shared_bytes).next_multiple_of(SHARED_ALIGNMENT);
+        let largest = parts::largest(grid, block, (SHARED_BUFFER_BYTES / stride).into());
+        let shared_strides = [1, largest[0], largest[0] * largest[1]].map(|blocks| blocks * stride);
+        module.context.with_shared_buffer(stream, |shared| {
+            let hidden = Hidden {
+                shared,
+                shared_strides,
+                ..hidden
+            };
+            in_parts(hidden, largest, 0)
+        })
+    }
+
+    fn dispatch(
+        &self,
+        stream: &Stream,
+        [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]]: [[u32; 3]; 2],
+        shared_bytes: u32,
+        arguments: &[u8],
+    ) -> Result<(), Failure> {
         let size = arguments.len();
         let (buffer, size) = (arguments.as_ptr() as usize, &raw const size as usize);
         let mut extra = [BUFFER_POINTER, buffer, BUFFER_SIZE, size, END].map(|x| x as *mut c_void);
-        let ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]) = (launch.grid, launch.block);
         // SAFETY: the buffer covers every argument in the metadata, and HIP copies it at once.
         unsafe {
             call!(hipModuleLaunchKernel(

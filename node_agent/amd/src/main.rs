@@ -4,10 +4,12 @@
 //! library comes from, and nothing here knows whether that is ROCm or the emulator.
 
 mod backend;
+mod context;
 mod device;
 mod hip;
 mod kernel;
 mod memory;
+mod output;
 mod stream;
 mod transfer;
 

@@ -161,9 +161,26 @@ pub struct Pinned {
 
 impl Pinned {
     pub fn new(bytes: usize) -> Result<Self, Failure> {
+        Self::with_flags(bytes, hip::hipHostMallocPortable)
+    }
+
+    /// Memory in which running kernels and the host see each other's atomic operations.
+    pub fn coherent(bytes: usize) -> Result<Self, Failure> {
+        Self::with_flags(
+            bytes,
+            hip::hipHostMallocPortable | hip::hipHostMallocCoherent,
+        )
+    }
+
+    /// Where it is, for the host and for kernels.
+    pub fn address(&self) -> u64 {
+        self.memory.raw() as u64
+    }
+
+    fn with_flags(bytes: usize, flags: u32) -> Result<Self, Failure> {
         // SAFETY: these two functions make and free host memory, which is then initialised.
         unsafe {
-            let create = |raw: &mut _| call!(hipHostMalloc(raw, bytes, hip::hipHostMallocPortable));
+            let create = |raw: &mut _| call!(hipHostMalloc(raw, bytes, flags));
             let memory = Owned::new(create, hip::hipHostFree)?;
             memory.raw().cast::<u8>().write_bytes(0, bytes);
             Ok(Self { memory, bytes })

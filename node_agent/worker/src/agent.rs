@@ -49,7 +49,7 @@ impl Agent {
     }
 
     /// Takes device memory from the session's share, until the result is dropped.
-    pub(crate) fn charge(&self, device: u32, bytes: u64) -> Result<Charged, Failure> {
+    pub fn charge(&self, device: u32, bytes: u64) -> Result<Charged, Failure> {
         self.call(&Charge { device, bytes }, &[])?;
         Ok(Charged(self.clone(), Refund { device, bytes }))
     }
@@ -93,7 +93,7 @@ impl Agent {
 }
 
 /// Device memory that counts against the session's share.
-pub(crate) struct Charged(Agent, Refund);
+pub struct Charged(Agent, Refund);
 
 impl Drop for Charged {
     fn drop(&mut self) {

@@ -1,9 +1,10 @@
 //! What a GPU vendor's runtime must do for the worker.
 
 use std::ops::{DerefMut, Range};
+use std::sync::Arc;
 
 use telewarp_protocol::Failure;
-use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
+use telewarp_protocol::command::{Channel, KernelFacts, Launch, Limits, LoadKernel};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 
@@ -43,6 +44,23 @@ impl Rows {
     }
 }
 
+/// Where kernels' text gathers.
+pub trait Output: Send + Sync {
+    /// Passes on what is new, in order. One call ends before the next begins.
+    fn drain(&self, how: Drain, sink: &mut dyn FnMut(Channel, &[u8]));
+}
+
+/// What to do about text that a running kernel is in the middle of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drain {
+    /// Stop before it.
+    Ready,
+    /// Wait a moment for it, since the text of finished kernels may lie behind it.
+    Finished,
+    /// Skip it: the device has stopped.
+    Last,
+}
+
 /// A vendor's runtime. Devices are numbered from 0, and the process sees only its session's.
 ///
 /// The worker has checked every address against what is mapped. A method that takes a stream
@@ -56,13 +74,18 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Mapping: Send + Sync;
     /// Host memory that the device copies to and from without the processor's help.
     type Pinned: DerefMut<Target = [u8]> + Send;
+    /// What the kernels of one context share.
+    type Context: Send + Sync;
     type Module: Send + Sync;
     type Kernel: Send + Sync;
 
     /// Starts the runtime, and fails if it finds no device.
     fn open() -> Result<Self, Failure>;
     fn devices(&self) -> &[DeviceInfo];
-    fn set_stack_size(&self, device: u32, bytes: u64) -> Result<(), Failure>;
+    fn output(&self) -> Arc<dyn Output>;
+
+    fn create_context(&self, device: u32, agent: &Agent) -> Self::Context;
+    fn set_limits(&self, context: &Self::Context, limits: Limits) -> Result<(), Failure>;
 
     /// Keeps `addresses` for mappings. It fails with `ADDRESSES_TAKEN` if any is in use.
     fn reserve(&self, addresses: Range<Address>) -> Result<(), Failure>;
@@ -116,18 +139,20 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Takes a module's PTX, whose variables the client has put at `variables`.
     fn load_module(
         &self,
-        device: u32,
+        context: &Self::Context,
         text: Vec<u8>,
         variables: Address,
-        agent: &Agent,
     ) -> Result<Self::Module, Failure>;
 
-    /// Makes a kernel ready to launch, which may take seconds.
+    /// Names a kernel of a module. Nothing is translated yet.
+    fn kernel(&self, module: &Self::Module, name: &str) -> Self::Kernel;
+
+    /// Makes a kernel ready for launches of some shape, which may take seconds.
     fn load_kernel(
         &self,
-        module: &Self::Module,
+        kernel: &Self::Kernel,
         request: &LoadKernel,
-    ) -> Result<(Self::Kernel, KernelFacts), Failure>;
+    ) -> Result<KernelFacts, Failure>;
 
     /// Whether [`launch`](Self::launch) would return without first compiling something.
     fn is_ready(&self, kernel: &Self::Kernel, launch: &Launch) -> bool;

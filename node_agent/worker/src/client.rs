@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 use quinn::{Connection, RecvStream, SendStream};
+use telewarp_protocol::command::{Aborting, Channel, MAX_INLINE_BYTES, Printed};
 use telewarp_protocol::frame::{self, Payload, lost};
 use telewarp_protocol::handle::Number;
 use telewarp_protocol::{Failure, FailureKind};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::runtime;
 use tokio::sync::Notify;
+
+use crate::{Drain, Output};
 
 /// Frames on their way out. Any thread can add to them without waiting for the network.
 #[derive(Clone, Default)]
@@ -45,6 +49,10 @@ pub(crate) struct Client {
     connection: Connection,
     runtime: runtime::Handle,
     answers: Outgoing,
+    output: Arc<dyn Output>,
+    /// How many [`Printed`] notices have been sent.
+    printed: AtomicU64,
+    has_failed_assertion: AtomicBool,
     failure: OnceLock<Failure>,
     failed: Notify,
     /// The bulk data that has begun to arrive, by its command.
@@ -54,11 +62,14 @@ pub(crate) struct Client {
 
 impl Client {
     /// It must be called inside the runtime.
-    pub fn new(connection: Connection, answers: Outgoing) -> Self {
+    pub fn new(connection: Connection, answers: Outgoing, output: Arc<dyn Output>) -> Self {
         Self {
             connection,
             runtime: runtime::Handle::current(),
             answers,
+            output,
+            printed: AtomicU64::new(0),
+            has_failed_assertion: AtomicBool::new(false),
             failure: OnceLock::new(),
             failed: Notify::new(),
             uploads: Mutex::default(),
@@ -72,13 +83,45 @@ impl Client {
 
     /// Answers a command, unless the worker has failed: then the work may not have been done.
     pub fn answer<R: Payload>(&self, number: Number, reply: Result<R, Failure>) {
+        self.send_output(Drain::Finished);
         if self.failure.get().is_none() {
             (self.answers).write(|out| frame::encode_reply(number, &reply, out));
         }
     }
 
+    /// Sends what kernels have printed.
+    pub fn send_output(&self, how: Drain) {
+        self.output.drain(how, &mut |channel, text| {
+            if channel == Channel::ASSERTION {
+                self.has_failed_assertion.store(true, Ordering::Relaxed);
+            }
+            for text in text.chunks(MAX_INLINE_BYTES).map(Vec::from) {
+                self.answers.send(Number::NONE, &Printed { channel, text });
+                self.printed.fetch_add(1, Ordering::Relaxed);
+            }
+        });
+    }
+
+    /// Sends the last of the output. If an assertion has failed, that is why the device stopped.
+    fn failed_assertion(&self) -> Option<Failure> {
+        self.send_output(Drain::Last);
+        let failure = || FailureKind::ASSERTION.because("an assertion failed in a kernel");
+        (self.has_failed_assertion.load(Ordering::Relaxed)).then(failure)
+    }
+
+    /// Returns once the client has all output. Other than an assertion, the agent says the cause.
+    pub fn before_abort(&self) {
+        match self.failed_assertion() {
+            Some(failure) => self.fail(failure),
+            None if self.printed.load(Ordering::Relaxed) == 0 => return,
+            None => self.answers.send(Number::NONE, &Aborting),
+        }
+        self.upload(Number::NONE);
+    }
+
     /// Tells the client that the worker cannot go on, and has it end.
     pub fn fail(&self, failure: Failure) {
+        let failure = self.failed_assertion().unwrap_or(failure);
         if self.failure.set(failure.clone()).is_ok() {
             self.answers.send(Number::NONE, &failure);
             self.failed.notify_one();
@@ -127,12 +170,17 @@ impl Client {
 
     /// Opens the stream for the data of a download.
     pub fn download(&self, number: Number) -> Result<SendStream, Failure> {
+        self.send_output(Drain::Finished);
+        let printed = self.printed.load(Ordering::Relaxed);
         self.runtime.block_on(async {
             let mut stream = self.connection.open_uni().await.map_err(lost)?;
             // Answers go first, so that a large copy does not delay another stream's calls.
             stream.set_priority(-1).map_err(lost)?;
-            let number = number.0.to_le_bytes();
-            stream.write_all(&number).await.map_err(lost)?;
+            let opening = [number.0, printed].map(u64::to_le_bytes);
+            stream
+                .write_all(opening.as_flattened())
+                .await
+                .map_err(lost)?;
             Ok(stream)
         })
     }

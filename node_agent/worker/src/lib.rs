@@ -7,6 +7,7 @@
 //! commands in order and never waits for the client or for its work on a device. Whatever must wait
 //! goes to the lane of its stream, which borrows a thread for as long as it has a queue.
 
+mod abort;
 mod agent;
 mod backend;
 mod client;
@@ -16,6 +17,6 @@ pub mod local;
 mod serve;
 mod staging;
 
-pub use agent::Agent;
-pub use backend::{Backend, Rows};
+pub use agent::{Agent, Charged};
+pub use backend::{Backend, Drain, Output, Rows};
 pub use serve::main;

@@ -22,7 +22,7 @@ use crate::client::{Client, Outgoing, catching_panics};
 use crate::dispatch::{Dispatcher, MAX_STREAMS};
 
 use crate::local::{Devices, Listening, Order, Serve};
-use crate::{Agent, Backend};
+use crate::{Agent, Backend, abort};
 
 /// How long a worker waits for its client to connect.
 const ADMISSION_TIME: Duration = Duration::from_secs(10);
@@ -128,7 +128,13 @@ async fn serve<B: Backend>(
     let admitted = admitted.ok().flatten().ok_or_else(never_came)?;
     endpoint.set_server_config(None);
 
-    let client = Arc::new(Client::new(admitted.connection, answers.clone()));
+    let client = Arc::new(Client::new(
+        admitted.connection,
+        answers.clone(),
+        backend.output(),
+    ));
+    let listener = client.clone();
+    abort::before(move || listener.before_abort()).map_err(|e| FailureKind::INTERNAL.because(e))?;
     let dispatcher = Dispatcher::new(backend, order.devices, client.clone(), agent);
     client.spawn(|| dispatcher.run(admitted.hello, admitted.commands).map(drop));
 

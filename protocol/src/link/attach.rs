@@ -137,6 +137,7 @@ async fn connect(
         filled: Notify::new(),
         drained: Condvar::new(),
         downloads: Mutex::default(),
+        printed: Default::default(),
         failure: OnceLock::new(),
         failed: Notify::new(),
         worker,

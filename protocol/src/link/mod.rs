@@ -12,6 +12,7 @@
 
 mod addresses;
 mod attach;
+mod printed;
 mod pump;
 mod transfer;
 
@@ -51,6 +52,7 @@ struct Shared {
     /// Wakes the threads that wait for room in the outbox.
     drained: Condvar,
     downloads: transfer::Downloads,
+    printed: printed::Inbox,
     /// Set once, under the outbox's lock.
     failure: OnceLock<Failure>,
     failed: Notify,

@@ -8,7 +8,7 @@ use quinn::{RecvStream, SendStream};
 
 use super::Shared;
 use crate::Failure;
-use crate::command::Translated;
+use crate::command::{Aborting, Printed, Translated};
 use crate::frame::{Done, FrameReader, lost};
 use crate::handle::Number;
 use crate::stats::Counter;
@@ -86,6 +86,10 @@ impl Shared {
                 on_reply.ok_or_else(|| frame.unexpected())?(Ok(frame));
             } else if frame.is::<Translated>() {
                 self.counters.add(Counter::KernelsTranslated, 1);
+            } else if frame.is::<Printed>() {
+                self.printed.add(frame.decode()?);
+            } else if frame.is::<Aborting>() {
+                self.let_abort();
             } else {
                 self.fail(frame.decode()?);
             }

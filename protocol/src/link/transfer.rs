@@ -196,9 +196,11 @@ impl Shared {
     pub(super) async fn accept_downloads(&self) -> Failure {
         let accept = async || {
             let mut stream = self.worker.accept_uni().await.map_err(lost)?;
-            let mut number = [0; 8];
-            stream.read_exact(&mut number).await.map_err(lost)?;
-            let number = Number(u64::from_le_bytes(number));
+            let mut opening = [[0; 8]; 2];
+            (stream.read_exact(opening.as_flattened_mut()).await).map_err(lost)?;
+            let [number, printed] = opening.map(u64::from_le_bytes);
+            self.printed.until(printed).await;
+            let number = Number(number);
             let expected = self.downloads.lock().remove(&number);
             let unasked = || FailureKind::PROTOCOL.because("the worker sent data unasked");
             drop(expected.ok_or_else(unasked)?.send(stream));

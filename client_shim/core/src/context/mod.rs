@@ -92,6 +92,7 @@ impl Context {
     fn end(&self) {
         let (link, context) = (self.worker.link(), self.id);
         let _ = link.call(&SynchronizeContext { context });
+        self.worker.write_output();
         self.worker.promises.forget_context(context);
         Stream::registry().take_if(|stream| stream.context.id == context);
         Event::registry().take_if(|event| event.context.id == context);

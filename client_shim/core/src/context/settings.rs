@@ -1,6 +1,6 @@
 //! A context's flags, limits, preferences and peers.
 
-use telewarp_protocol::command::SetStackSize;
+use telewarp_protocol::command::{Limits, SetLimits};
 use telewarp_protocol::handle::ContextId;
 
 use super::Context;
@@ -13,13 +13,14 @@ const SCHEDULING_FLAGS: u32 = 0x07;
 /// limits of dynamic parallelism, the L2 cache's fetch size and its persisting part.
 const DEFAULT_LIMITS: [u64; 7] = [1 << 10, 1 << 20, 8 << 20, 2, 2048, 64, 0];
 const STACK_SIZE: u32 = 0;
+const MALLOC_HEAP_SIZE: u32 = 2;
 const MAX_STACK_BYTES: u64 = 512 << 10;
 const STACK_ALIGNMENT: u64 = 16;
 /// The limits after [`DEFAULT_LIMITS`] belong to contexts that share a GPU with graphics.
 const LAST_LIMIT: u32 = 10;
 
-/// What a program can set. Only the stack size changes how work runs; the rest is kept and
-/// reported back, as CUDA does with a preference that a device cannot follow.
+/// What a program can set. Only the first three limits change how work runs; the rest is kept
+/// and reported back, as CUDA does with a preference that a device cannot follow.
 pub struct Settings {
     flags: u32,
     limits: [u64; DEFAULT_LIMITS.len()],
@@ -71,10 +72,21 @@ impl Context {
                 return Err(Error::InvalidValue);
             }
             value = value.next_multiple_of(STACK_ALIGNMENT);
-            let (context, bytes) = (self.id, value);
-            self.worker.call(&SetStackSize { context, bytes })?;
         }
-        *self.settings.lock().limit(limit)? = value;
+        let mut settings = self.settings.lock();
+        if limit <= MALLOC_HEAP_SIZE {
+            let mut all = settings.limits;
+            all[limit as usize] = value;
+            let [stack_bytes, output_bytes, heap_bytes, ..] = all;
+            let limits = Limits {
+                stack_bytes,
+                output_bytes,
+                heap_bytes,
+            };
+            let context = self.id;
+            self.worker.call(&SetLimits { context, limits })?;
+        }
+        *settings.limit(limit)? = value;
         Ok(())
     }
 

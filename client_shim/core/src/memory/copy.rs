@@ -249,7 +249,8 @@ impl Transfer {
         let mut pieces = self.pieces();
         if let (Some((mut to, from, bytes)), None) = (pieces.next(), pieces.next()) {
             let link = stream.context.worker.link();
-            return Ok(link.download(stream.ready()?, from.address(), to.bytes_mut(bytes))?);
+            let outcome = link.download(stream.ready()?, from.address(), to.bytes_mut(bytes));
+            return stream.context.worker.after_output(outcome);
         }
         self.download_later(stream)?;
         stream.synchronize()

@@ -131,7 +131,10 @@ impl Image {
             });
         }
         let module = telewarp_ptx::Module::read(text)?;
-        if self.is_text() {
+        // Parsing every body of a huge module would cost more than the first launch does. An error
+        // in one is then reported when its kernel is used, as it is for a fatbin.
+        const MOST_CHECKED_BYTES: usize = 2 << 20;
+        if self.is_text() && module.text().len() <= MOST_CHECKED_BYTES {
             module.check()?;
         }
         Ok(module)

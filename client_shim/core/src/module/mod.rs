@@ -6,12 +6,14 @@
 mod attributes;
 mod image;
 mod library;
+mod notice;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use telewarp_protocol::command::{
-    Fill, KernelFacts, LoadKernel, LoadModule, MAX_INLINE_BYTES, UnloadModule,
+    Fill, KernelFacts, LoadKernel, LoadModule, MAX_INLINE_BYTES, ShapeClass, UnloadModule,
 };
 use telewarp_protocol::handle::{KernelId, ModuleId};
 
@@ -21,8 +23,9 @@ pub(crate) use self::library::forget_context;
 pub use self::library::{Kernel, Library};
 
 use crate::context::{self, Context};
-use crate::device::limits::ALIGNMENT;
+use crate::device::limits::{ALIGNMENT, BLOCK_THREADS};
 use crate::handle::{Object, object};
+use crate::launch::Shape;
 use crate::memory::{self, Kind};
 use crate::stream::{Belief, Stream};
 use crate::{Address, Error, Handle, Result, log};
@@ -182,6 +185,8 @@ pub struct Function {
     pub module: Arc<Module>,
     choices: Mutex<Choices>,
     facts: OnceLock<KernelFacts>,
+    /// The shapes, with their dynamic shared bytes, that the worker is ready to launch.
+    ready: RwLock<Vec<(ShapeClass, Range<u32>)>>,
     loading: Mutex<()>,
 }
 
@@ -196,6 +201,7 @@ impl Function {
             module,
             choices: Mutex::default(),
             facts: OnceLock::new(),
+            ready: RwLock::default(),
             loading: Mutex::new(()),
         })
     }
@@ -226,39 +232,53 @@ impl Function {
     /// Has the worker translate and load it, before any launch has shown its shape.
     pub fn load(&self) -> Result<&KernelFacts> {
         const USUAL_BLOCK_THREADS: u32 = 256;
-        let required = self.kernel.signature.required_threads.is_some();
-        let most = self.kernel.max_threads();
-        self.load_for(
-            if required {
-                most
-            } else {
-                most.min(USUAL_BLOCK_THREADS)
-            },
-            0,
-        )
+        if let Some(facts) = self.facts.get() {
+            return Ok(facts);
+        }
+        let usual = [self.kernel.max_threads().min(USUAL_BLOCK_THREADS), 1, 1];
+        let required = self.kernel.signature.required_threads;
+        let shape = Shape {
+            grid: [1; 3],
+            block: required.map_or(usual, |axes| axes.map(|axis| axis.min(BLOCK_THREADS))),
+            dynamic_shared_bytes: 0,
+        };
+        let _loading = self.loading.lock();
+        self.request(shape, false)
     }
 
-    /// Has the worker translate and load it, starting with the variant for this shape.
-    pub(crate) fn load_for(
-        &self,
-        block_threads: u32,
-        dynamic_shared_bytes: u32,
-    ) -> Result<&KernelFacts> {
-        if let Some(facts) = self.facts.get() {
-            return Ok(facts);
+    /// Has the worker get ready for launches like this one, unless it is. So code that cannot be
+    /// translated, or a buffer that does not fit, fails this launch and nothing else.
+    pub(crate) fn prepare(&self, shape: Shape) -> Result {
+        let class = ShapeClass::of(shape.grid, shape.block);
+        let covers = |(known, shared): &(ShapeClass, Range<u32>)| {
+            *known == class && shared.contains(&shape.dynamic_shared_bytes)
+        };
+        let is_ready = || self.ready.read().iter().any(covers);
+        if !is_ready() {
+            let _loading = self.loading.lock();
+            if !is_ready() {
+                self.request(shape, true)?;
+            }
         }
-        let _loading = self.loading.lock();
-        if let Some(facts) = self.facts.get() {
-            return Ok(facts);
-        }
+        Ok(())
+    }
+
+    fn request(&self, shape: Shape, will_launch: bool) -> Result<&KernelFacts> {
         self.module.send_text()?;
-        let facts = self.module.context.worker.call(&LoadKernel {
+        let request = LoadKernel {
             kernel: self.id(),
             module: self.module.id(),
             name: self.kernel.signature.name.clone(),
-            block_threads,
-            dynamic_shared_bytes,
-        })?;
+            grid: shape.grid,
+            block: shape.block,
+            dynamic_shared_bytes: shape.dynamic_shared_bytes,
+            will_launch,
+        };
+        let load = || self.module.context.worker.call(&request);
+        let facts = notice::while_loading(&request.name, load)?;
+        let [least, end] = facts.ready_for_shared_bytes;
+        let class = ShapeClass::of(shape.grid, shape.block);
+        self.ready.write().push((class, least..end));
         Ok(self.facts.get_or_init(|| facts))
     }
 }

@@ -113,7 +113,7 @@ impl Stream {
             // The program's static data may be gone once it exits.
             if crate::driver().is_ok() {
                 IN_HOST_FUNCTION.set(true);
-                function(turn.map(drop).map_err(Error::from));
+                function(worker.after_output(turn.map(drop)));
             }
             drop(outstanding);
             let hold = *number.wait();

@@ -1,17 +1,18 @@
 //! Commands that load modules and kernels, and launch them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{
-    Launch, LoadKernel, LoadModule, MAX_MODULE_BYTES, ModuleText, UnloadModule,
+    Launch, LoadKernel, LoadModule, MAX_MODULE_BYTES, ModuleText, SetLimits, UnloadModule,
 };
+use telewarp_protocol::frame::Done;
 use telewarp_protocol::handle::{ContextId, KernelId, ModuleId};
 
 use super::table::{Table, unknown};
 use super::{Dispatcher, broken};
-use crate::Backend;
+use crate::{Backend, Drain};
 
 /// The most modules that one process can have on a node.
 const MAX_MODULES: usize = 1 << 16;
@@ -20,6 +21,7 @@ const MAX_KERNELS: usize = 1 << 20;
 
 /// The client's modules and kernels.
 pub(super) struct Programs<B: Backend> {
+    pub contexts: HashMap<ContextId, B::Context>,
     /// The text of modules that are not loaded yet.
     texts: HashMap<ModuleId, Vec<u8>>,
     modules: Table<ModuleId, Module<B>>,
@@ -28,19 +30,19 @@ pub(super) struct Programs<B: Backend> {
 
 struct Module<B: Backend> {
     context: ContextId,
-    loaded: Arc<B::Module>,
+    loaded: B::Module,
 }
 
 struct Kernel<B: Backend> {
     context: ContextId,
     module: ModuleId,
-    /// Empty while it is being loaded, and for good if that failed.
-    loaded: Arc<OnceLock<B::Kernel>>,
+    loaded: Arc<B::Kernel>,
 }
 
 impl<B: Backend> Default for Programs<B> {
     fn default() -> Self {
         Self {
+            contexts: HashMap::new(),
             texts: HashMap::new(),
             modules: Table::new(MAX_MODULES),
             kernels: Table::new(MAX_KERNELS),
@@ -64,18 +66,28 @@ impl<B: Backend> Programs<B> {
     /// Forgets a context's modules. Dropping the result unloads them.
     pub fn remove_all_of(&mut self, context: ContextId) -> impl Send + use<B> {
         self.modules.remove_where(|m| m.context == context);
-        self.kernels.remove_where(|k| k.context == context)
+        let kernels = self.kernels.remove_where(|k| k.context == context);
+        (kernels, self.contexts.remove(&context))
+    }
+
+    fn context(&self, id: ContextId) -> Result<&B::Context, Failure> {
+        self.contexts.get(&id).ok_or_else(|| unknown(id))
     }
 }
 
 impl<B: Backend> Dispatcher<B> {
+    pub(super) fn set_limits(&self, command: SetLimits) -> Result<(), Failure> {
+        let context = self.programs.context(command.context)?;
+        let outcome = self.common.backend.set_limits(context, command.limits);
+        self.answer(outcome.map(|()| Done))
+    }
+
     pub(super) fn load_module(&mut self, command: LoadModule) -> Result<(), Failure> {
         let context = command.context;
-        let device = self.streams.contexts.get(context)?.device;
         let text = self.programs.texts.remove(&command.module);
         let text = text.ok_or_else(|| unknown(command.module))?;
-        let backend = &self.common.backend;
-        let loaded = Arc::new(backend.load_module(device, text, command.variables, &self.agent)?);
+        let (backend, shared) = (&self.common.backend, self.programs.context(context)?);
+        let loaded = backend.load_module(shared, text, command.variables)?;
         (self.programs.modules).insert(command.module, Module { context, loaded })
     }
 
@@ -88,24 +100,19 @@ impl<B: Backend> Dispatcher<B> {
 
     pub(super) fn load_kernel(&mut self, command: LoadKernel) -> Result<(), Failure> {
         let module = self.programs.modules.get(command.module)?;
-        let (source, place) = (module.loaded.clone(), Arc::new(OnceLock::new()));
-        let kernel = Kernel {
-            context: module.context,
-            module: command.module,
-            loaded: place.clone(),
-        };
-        // A client may try again under the same handle after a failure.
-        let earlier = self.programs.kernels.replace(command.kernel, kernel)?;
-        if earlier.is_some_and(|earlier| earlier.loaded.get().is_some()) {
-            return Err(broken(format_args!("{} exists already", command.kernel)));
+        let kernels = &mut self.programs.kernels;
+        if kernels.get(command.kernel).is_err() {
+            let kernel = Kernel {
+                context: module.context,
+                module: command.module,
+                loaded: Arc::new(self.common.backend.kernel(&module.loaded, &command.name)),
+            };
+            kernels.insert(command.kernel, kernel)?;
         }
+        let kernel = kernels.get(command.kernel)?.loaded.clone();
         let (common, answer) = (self.common.clone(), self.answerer());
         self.common.client.spawn(move || {
-            let outcome = common.backend.load_kernel(&source, &command);
-            answer(outcome.map(|(kernel, facts)| {
-                place.get_or_init(|| kernel);
-                facts
-            }));
+            answer(common.backend.load_kernel(&kernel, &command));
             Ok(())
         });
         Ok(())
@@ -116,12 +123,12 @@ impl<B: Backend> Dispatcher<B> {
         if kernel.context != self.streams.context_of(command.stream)? {
             return Err(broken("it launched a kernel in another context's stream"));
         }
-        let loaded = kernel.loaded.get().ok_or_else(|| unknown(command.kernel))?;
-        let is_ready = self.common.backend.is_ready(loaded, &command);
         let loaded = kernel.loaded.clone();
+        let is_ready = self.common.backend.is_ready(&loaded, &command);
+        self.common.client.send_output(Drain::Ready);
         let lane = self.streams.next_work(command.stream)?;
         lane.run_if(is_ready, move |lane| {
-            lane.backend().launch(&lane.stream, loaded.wait(), &command)
+            lane.backend().launch(&lane.stream, &loaded, &command)
         })
     }
 }

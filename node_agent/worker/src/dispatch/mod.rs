@@ -94,7 +94,7 @@ impl<B: Backend> Dispatcher<B> {
             Command::DestroyContext(c) => self.destroy_context(c),
             Command::SynchronizeContext(c) => self.synchronize_context(c),
             Command::Fence(_) => self.streams.fence(),
-            Command::SetStackSize(c) => self.set_stack_size(c),
+            Command::SetLimits(c) => self.set_limits(c),
             Command::MapMemory(c) => self.map_memory(c),
             Command::UnmapMemory(c) => self.unmap_memory(c),
             Command::QueryMemory(c) => self.query_memory(c),

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{
-    CreateContext, CreateStream, DestroyContext, Hold, QueryStream, Release, SetStackSize,
-    SynchronizeContext, SynchronizeStream,
+    CreateContext, CreateStream, DestroyContext, Hold, QueryStream, Release, SynchronizeContext,
+    SynchronizeStream,
 };
 use telewarp_protocol::frame::Done;
 
@@ -33,6 +33,8 @@ impl<B: Backend> Dispatcher<B> {
             legacy_stream,
         };
         self.streams.contexts.insert(context, record)?;
+        let shared = self.common.backend.create_context(device, &self.agent);
+        self.programs.contexts.insert(context, shared);
         let lane = self.new_lane(device, 0)?;
         self.streams.add(legacy_stream, context, Kind::Legacy, lane)
     }
@@ -51,12 +53,6 @@ impl<B: Backend> Dispatcher<B> {
         let answer = self.answerer();
         (self.streams).after_all(Some(command.context), || answer(Ok(Done)));
         Ok(())
-    }
-
-    pub(super) fn set_stack_size(&self, command: SetStackSize) -> Result<(), Failure> {
-        let device = self.streams.contexts.get(command.context)?.device;
-        let outcome = self.common.backend.set_stack_size(device, command.bytes);
-        self.answer(outcome.map(|()| Done))
     }
 
     pub(super) fn create_stream(&mut self, command: CreateStream) -> Result<(), Failure> {

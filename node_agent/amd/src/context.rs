@@ -1,0 +1,189 @@
+//! What a context's kernels share: the buffers behind `printf`, `malloc` and shared memory that
+//! does not fit LDS. Each is made when a kernel first needs it, out of the session's memory.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use telewarp_protocol::command::Limits;
+use telewarp_protocol::device::DeviceInfo;
+use telewarp_protocol::handle::Address;
+use telewarp_protocol::{Failure, FailureKind};
+use telewarp_translator::abi::{Hidden, Needs, heap};
+use telewarp_worker::{Agent, Charged};
+
+use crate::device;
+use crate::hip::{self, Owned, call};
+use crate::output::{Listed, Rings};
+use crate::stream::{Event, Stream};
+
+/// The size of a buffer for shared memory: a block of 99 KiB for each compute unit of an MI300X.
+pub const SHARED_BUFFER_BYTES: u32 = 32 << 20;
+/// HIP has four hardware queues, so no more launches than that run at once.
+const MAX_SHARED_BUFFERS: usize = 4;
+
+/// A client's context.
+pub struct Context {
+    pub device: u32,
+    pub info: DeviceInfo,
+    pub agent: Agent,
+    rings: Arc<Rings>,
+    launches: AtomicU64,
+    buffers: Mutex<Buffers>,
+    /// The one that was used last is last.
+    shared: Mutex<VecDeque<SharedBuffer>>,
+}
+
+#[derive(Default)]
+struct Buffers {
+    limits: Limits,
+    /// Launches get the last. Those of earlier limits stay for the launches that have them.
+    output: Vec<Listed>,
+    heap: Option<Allocation>,
+}
+
+/// Device memory that the client has no address for.
+struct Allocation {
+    memory: Owned<c_void>,
+    _charge: Charged,
+}
+
+struct SharedBuffer {
+    allocation: Allocation,
+    /// The stream that used it last, and the end of that use.
+    user: Option<(usize, Event)>,
+}
+
+impl Context {
+    pub fn new(device: u32, info: DeviceInfo, agent: Agent, rings: Arc<Rings>) -> Self {
+        Self {
+            device,
+            info,
+            agent,
+            rings,
+            launches: AtomicU64::new(0),
+            buffers: Mutex::default(),
+            shared: Mutex::default(),
+        }
+    }
+
+    pub fn set_limits(&self, limits: Limits) -> Result<(), Failure> {
+        let mut buffers = self.buffers.lock();
+        if limits.heap_bytes != buffers.limits.heap_bytes && buffers.heap.is_some() {
+            let why = "the size of the device heap cannot change once a kernel has used malloc";
+            return Err(FailureKind::INVALID.because(why));
+        }
+        if limits.output_bytes > buffers.limits.output_bytes && !buffers.output.is_empty() {
+            buffers.output.push(self.ring(limits)?);
+        }
+        buffers.limits = limits;
+        Ok(())
+    }
+
+    /// Makes the buffers that a kernel needs, unless they exist.
+    pub fn provide(&self, needs: Needs, shared_in_memory: bool) -> Result<(), Failure> {
+        if shared_in_memory {
+            let mut shared = self.shared.lock();
+            if shared.is_empty() {
+                shared.push_back(self.shared_buffer()?);
+            }
+        }
+        self.hidden(needs).map(drop)
+    }
+
+    /// The part of a launch's hidden arguments that comes from its context.
+    pub fn hidden(&self, needs: Needs) -> Result<Hidden, Failure> {
+        let mut hidden = Hidden {
+            multiprocessors: self.info.compute_units,
+            grid_id: self.launches.fetch_add(1, Ordering::Relaxed),
+            ..Hidden::default()
+        };
+        if needs == Needs::default() {
+            return Ok(hidden);
+        }
+        let mut buffers = self.buffers.lock();
+        let limits = buffers.limits;
+        hidden.heap_granules = heap::granules(limits.heap_bytes);
+        if needs.output && buffers.output.is_empty() {
+            buffers.output.push(self.ring(limits)?);
+        }
+        if needs.heap && buffers.heap.is_none() {
+            buffers.heap = Some(self.allocate(heap::footprint(hidden.heap_granules))?);
+        }
+        (hidden.output, hidden.ring_bytes) = buffers.output.last().map_or((0, 0), Listed::place);
+        hidden.heap = buffers.heap.as_ref().map_or(0, Allocation::address);
+        Ok(hidden)
+    }
+
+    /// Runs `launch`, of a kernel that may recurse, with the stack that this context asks for.
+    pub fn with_stack<T>(&self, launch: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+        // HIP has one limit for all contexts, and reads it at the launch.
+        static LIMIT: Mutex<()> = Mutex::new(());
+        let bytes = self.buffers.lock().limits.stack_bytes;
+        let _ours = LIMIT.lock();
+        device::set_stack_size(self.device, bytes)?;
+        launch()
+    }
+
+    /// Gives `launch` the address of a buffer for shared memory that is the stream's alone until
+    /// the work that it queues is done.
+    pub fn with_shared_buffer(
+        &self,
+        stream: &Stream,
+        launch: impl FnOnce(u64) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let (mut all, id) = (self.shared.lock(), stream.enter()? as usize);
+        let is_free = |buffer: &SharedBuffer| {
+            let done = |end: &Event| end.is_done().unwrap_or(false);
+            (buffer.user.as_ref()).is_none_or(|(user, end)| *user == id || done(end))
+        };
+        let free = all.iter().rposition(is_free).and_then(|at| all.remove(at));
+        let new = || (all.len() < MAX_SHARED_BUFFERS).then(|| self.shared_buffer().ok())?;
+        let buffer = match free.or_else(new).or_else(|| all.pop_front()) {
+            Some(buffer) => buffer,
+            None => self.shared_buffer()?,
+        };
+        all.push_back(buffer);
+        let buffer = all.back_mut().expect("one was just added");
+        if let Some((_, end)) = buffer.user.as_ref().filter(|(user, _)| *user != id) {
+            stream.wait(end)?;
+        }
+        launch(buffer.allocation.address())?;
+        buffer.user = Some((id, stream.record(false)?));
+        Ok(())
+    }
+
+    fn ring(&self, limits: Limits) -> Result<Listed, Failure> {
+        hip::use_device(self.device)?;
+        (self.rings).add(&self.agent, self.device, limits.output_bytes)
+    }
+
+    fn shared_buffer(&self) -> Result<SharedBuffer, Failure> {
+        Ok(SharedBuffer {
+            allocation: self.allocate(SHARED_BUFFER_BYTES.into())?,
+            user: None,
+        })
+    }
+
+    /// Memory that reads as zero: whoever had it before may be another tenant.
+    fn allocate(&self, bytes: u64) -> Result<Allocation, Failure> {
+        let _charge = self.agent.charge(self.device, bytes)?;
+        let cleaner = Stream::apart(self.device, self.info.compute_units)?;
+        // SAFETY: these two functions make and free device memory.
+        let memory = unsafe {
+            let create = |raw: &mut _| call!(hipMalloc(raw, bytes as usize));
+            Owned::new(create, hip::hipFree)
+        }?;
+        let allocation = Allocation { memory, _charge };
+        cleaner.clear(Address(allocation.address()), bytes as usize)?;
+        Ok(allocation)
+    }
+}
+
+impl Allocation {
+    fn address(&self) -> u64 {
+        self.memory.raw() as u64
+    }
+}
