@@ -5,7 +5,7 @@ BUILT := target/release
 CARGO := cargo --locked
 PYTHON_TOOLS := .tools/python/bin
 
-.PHONY: build demo test bench lint setup setup-test clean
+.PHONY: build demo test test-apps bench lint setup setup-test clean
 
 ## A relocatable installation, in target/dist.
 build: setup
@@ -26,6 +26,12 @@ demo: build
 
 test: setup-test build
 	$(CARGO) test --release --workspace --no-fail-fast
+
+## Translates the kernels of llama.cpp and PyTorch; not in CI. For options, APPS=--help.
+test-apps:
+	@infra/setup/setup.sh apps
+	$(CARGO) build --release --workspace --example apps
+	$(BUILT)/examples/apps $(APPS)
 
 ## Every benchmark, beside its baseline.
 bench: setup-test build

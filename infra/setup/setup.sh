@@ -3,6 +3,7 @@
 #
 #   setup.sh build    what `cargo build` and the example need
 #   setup.sh test     that, and what the tests need
+#   setup.sh apps     the first, and the libraries of llama.cpp and PyTorch (about 3 GB)
 #
 # Everything goes into one folder per user, which checkouts share and reach as `.tools`.
 set -euo pipefail
@@ -79,7 +80,7 @@ llvm() {
   from_conda "$1" {clang,lld,llvm-tools}="$2"
 }
 
-[[ $# == 1 && $1 =~ ^(build|test)$ ]] || fail "usage: setup.sh build|test"
+[[ $# == 1 && $1 =~ ^(build|test|apps)$ ]] || fail "usage: setup.sh build|test|apps"
 for program in cargo cc c++ python3 flock; do
   command -v "$program" >/dev/null || fail "$program is missing; the README lists what to install"
 done
@@ -102,4 +103,10 @@ if [[ $1 == test ]]; then
   step cuda12 from_conda cuda-nvcc-impl=12.9.86
   step rocm6 from_conda hip-runtime-amd=6.3.3
   step etcd from_conda etcd=3.4.16
+fi
+
+# Only their device code is read, so they need none of their dependencies.
+if [[ $1 == apps ]]; then
+  step apps from_conda --no-deps llama.cpp=7880=cuda129_heccb243_0 \
+    libtorch=2.10.0=cuda129_generic_h1f9ef6c_200
 fi

@@ -174,6 +174,11 @@ impl CodeObject {
         })
     }
 
+    /// Each instruction that would be a fault if a wave came to it, by its opcode and encoding.
+    pub fn unknown_instructions(&self) -> Vec<String> {
+        self.0.program().unknown().cloned().collect()
+    }
+
     /// The exported variable of that name.
     pub fn variable(&self, name: &str) -> Option<Variable> {
         self.0.symbols.get(name).copied()

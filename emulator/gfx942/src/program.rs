@@ -47,6 +47,14 @@ impl Program {
         }
     }
 
+    /// What cannot be executed, described for the user.
+    pub fn unknown(&self) -> impl Iterator<Item = &String> {
+        self.instructions.iter().filter_map(|it| match &it.form {
+            Form::Unknown(what) => Some(what),
+            _ => None,
+        })
+    }
+
     /// The index of the instruction at an address on the device.
     #[inline(always)]
     pub fn find(&self, address: u64) -> Result<usize, FaultKind> {
