@@ -46,16 +46,21 @@ impl Install {
 
     /// A node of this installation, on any free ports of loopback.
     pub fn node(&self, runtime: Runtime, cache: Option<&Path>) -> Result<Config> {
-        let cache = cache.map_or_else(Cache::default_dir, PathBuf::from);
         Ok(Config {
             worker: self.file("lib/telewarp/worker-amd")?,
             keeper: self.file("lib/telewarp/keeper")?,
             require_confinement: false,
             runtime,
-            translator: Arc::new(Translator::new(self.llvm_hints(), cache)),
+            translator: Arc::new(self.translator(cache)),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             worker_ports: 0..=0,
         })
+    }
+
+    /// A node's translator, which keeps its caches in `cache` or in the usual place.
+    pub fn translator(&self, cache: Option<&Path>) -> Translator {
+        let cache = cache.map_or_else(Cache::default_dir, PathBuf::from);
+        Translator::new(self.llvm_hints(), cache)
     }
 
     /// `make build` leaves a link to the LLVM that its set-up chose.

@@ -56,6 +56,11 @@ impl Translator {
             .map_err(Clone::clone)
     }
 
+    /// The cache that a tenant's kernels are looked for in, to be filled ahead of time.
+    pub fn cache_of(&self, tenant: &str) -> Cache {
+        self.caches.of(tenant)
+    }
+
     /// Answers a worker's request with the kernel's description and its code object.
     pub(crate) async fn translate(
         self: Arc<Self>,

@@ -13,6 +13,9 @@ pub use self::answers::{
 };
 pub use self::client::Admin;
 
+/// The tenant that the admin token runs programs as.
+pub const ADMIN_TENANT: &str = "admin";
+
 /// An operator's command. A tenant's token allows only `Status` and `Usage`, about that tenant.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(tag = "command", rename_all = "snake_case")]

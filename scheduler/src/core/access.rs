@@ -8,9 +8,6 @@ use super::{Now, Principal};
 use crate::admin::TenantState;
 use crate::records::{Credential, Digest, Tenant};
 
-/// The tenant that the admin token's sessions belong to. It has no record, and so no quota.
-pub const ADMIN_TENANT: &str = "admin";
-
 impl Credential {
     fn has_expired(&self, now: Now) -> bool {
         self.expires.is_some_and(|end| now.unix_seconds() >= end)

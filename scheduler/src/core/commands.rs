@@ -3,10 +3,9 @@
 use serde::Serialize;
 use telewarp_protocol::{Failure, FailureKind};
 
-use super::access::ADMIN_TENANT;
 use super::round::{Decision, Round};
 use super::{Answer, Principal, limits, report};
-use crate::admin::{Command, NewToken, Quota};
+use crate::admin::{ADMIN_TENANT, Command, NewToken, Quota};
 use crate::records::{Credential, Key, Node, Record, Tenant};
 
 fn document(answer: impl Serialize) -> Decision {

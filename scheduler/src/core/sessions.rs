@@ -7,10 +7,11 @@ use telewarp_protocol::credentials::{Fingerprint, Terms};
 use telewarp_protocol::pool::Place;
 use telewarp_protocol::{Failure, FailureKind};
 
-use super::access::{self, ADMIN_TENANT};
+use super::access;
 use super::limits::{self, MAX_QUEUED, MAX_QUEUED_PER_TENANT};
 use super::round::{Caller, Decision, Round, Seat};
 use super::{Answer, Call, CallId, Principal, Reservation, TICKET_LIFE};
+use crate::admin::ADMIN_TENANT;
 use crate::admin::TenantState;
 use crate::placement::{self, Ask, Verdict};
 use crate::records::{Head, Key, Part, Queued, Record, Session};

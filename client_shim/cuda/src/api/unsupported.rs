@@ -15,6 +15,8 @@ macro_rules! unsupported {
         /// Each symbol and its stub, which can ignore its arguments because C's callers clean up.
         pub static STUBS: &[(&str, Code)] = &[$({
             #[unsafe(no_mangle)]
+            // By this section, `telewarp check` tells them from the functions that work.
+            #[unsafe(link_section = "telewarp_unsupported")]
             extern "C" fn $name() -> Status {
                 refuse(stringify!($name))
             }
