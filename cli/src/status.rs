@@ -77,7 +77,12 @@ fn tables(
 }
 
 fn node_row(node: &NodeStatus) -> [String; 6] {
-    let free = node.gpus.iter().filter(|gpu| gpu.sessions == 0).count();
+    let is_up = node.state != NodeState::Down;
+    let free = node
+        .gpus
+        .iter()
+        .filter(|gpu| is_up && gpu.sessions == 0)
+        .count();
     let labels: Vec<_> = node
         .labels
         .iter()

@@ -130,7 +130,12 @@ pub async fn run(args: Args) -> Result<()> {
         Action::Usage { json: true } => terminal::print_json(&admin.usage().await?),
         Action::Usage { json: false } => print_usage(&admin.usage().await?),
         Action::Quota { name, quota } => {
-            let tenant = admin.set_quota(&name, quota.change()).await?;
+            let change = quota.change();
+            anyhow::ensure!(
+                change != QuotaChange::default(),
+                "give at least one limit to change, such as --gpus 4"
+            );
+            let tenant = admin.set_quota(&name, change).await?;
             print_tenants(&with_usage(&admin, vec![tenant]).await?)
         }
         Action::Rotate { name, lifetime } => {
