@@ -90,8 +90,96 @@ bool counted_barriers_and_exits() {
   return true;
 }
 
+// A recursion that waits, through two functions, with a local array whose address escapes.
+__device__ int ascend(int *cells, int *above, int depth);
+__device__ __noinline__ int descend(int *cells, int *above, int depth) {
+  int t = threadIdx.x, own[3] = {t, depth, above[depth % 3]};
+  if (depth == 0) return own[2];
+  int left = ascend(cells, own, depth - 1);
+  __syncthreads();
+  cells[t] = left + own[t % 3];
+  __syncthreads();
+  int next = cells[(t + 33) % blockDim.x];
+  return next + descend(cells, own, depth - 1);
+}
+__device__ __noinline__ int ascend(int *cells, int *above, int depth) {
+  return __shfl_xor_sync(~0u, descend(cells, above, depth), 1) * 3;
+}
+__global__ void recursing(int *out) {
+  extern __shared__ int cells[];
+  int first[3] = {5, 6, 7};
+  out[threadIdx.x] = descend(cells, first, 3);
+}
+int descended(int t, int threads, const int *above, int depth) {
+  if (depth == 0) return above[t];
+  std::vector<int> all(3 * threads);
+  for (int i = 0; i < threads; i++)
+    all[i] = i, all[threads + i] = depth, all[2 * threads + i] = above[depth % 3 * threads + i];
+  int other = (t + 33) % threads;
+  return 3 * descended(other ^ 1, threads, all.data(), depth - 1) + all[other % 3 * threads + other] +
+         descended(t, threads, all.data(), depth - 1);
+}
+__device__ __noinline__ int dive(int *out, int depth) {
+  if (depth == 0 && threadIdx.x % 3 == 0) {
+    *out = -1;
+    asm volatile("exit;");
+  }
+  return depth ? dive(out, depth - 1) * 2 % 1000 + depth : 1;
+}
+__global__ void diving(int *out) { out[threadIdx.x] = dive(out + threadIdx.x, threadIdx.x % 7); }
+bool waits_and_exits_in_recursion() {
+  const int n = 96;
+  std::vector<int> first(3 * n);
+  for (int i = 0; i < 3 * n; i++) first[i] = 5 + i / n;
+  EXPECT(runs(recursing, n, [&](int t) { return descended(t, n, first.data(), 3); }));
+  return runs(diving, n, [](int t) {
+    int value = 1;
+    for (int depth = 1; depth <= t % 7; depth++) value = value * 2 % 1000 + depth;
+    return t % 3 ? value : -1;
+  });
+}
+
+// In each round some lanes store and leave, and the barrier shows their stores to the rest.
+__global__ void retiring(int *out) {
+  extern __shared__ int cells[];
+  int t = threadIdx.x, sum = 0;
+  cells[t] = 0;
+  __syncthreads();
+#pragma unroll 1
+  for (int round = 0;; round++) {
+    if (t % 4 == round) {
+      out[t] = cells[t] = sum + t;
+      return;
+    }
+    __syncthreads();
+    sum += cells[t / 4 * 4 + round];
+  }
+}
+bool leavers_store_first() {
+  auto want = [](int t) {
+    int sum = 0, value = 0;
+    for (int i = t / 4 * 4; i <= t; i++) value = sum + i, sum += value;
+    return value;
+  };
+  return runs(retiring, 96, want);
+}
+
+// The lanes that skip the shuffles are not named in them, and wait at the barrier.
+__global__ void skipping(int *out) {
+  extern __shared__ int cells[];
+  int t = threadIdx.x, value = t;
+  for (int i = t & 16; i < 48; i += 32) value += __shfl_xor_sync(t & 16 ? 0xffff0000 : 0xffff, value, 1);
+  cells[t] = value;
+  __syncthreads();
+  out[t] = cells[t ^ 16];
+}
+bool half_warps_loop_apart() {
+  return runs(skipping, 96, [](int t) { return (((t ^ 16) | 1) * 2 - 1) * (t & 16 ? 2 : 1); });
+}
+
 int main(int argc, char **argv) {
   return run_cases(argc, argv,
                    {CASE(calls), CASE(generic_pointers), CASE(atomics_and_counts), CASE(lanes_meet_from_two_branches),
-                    CASE(counted_barriers_and_exits)});
+                    CASE(counted_barriers_and_exits), CASE(waits_and_exits_in_recursion), CASE(leavers_store_first),
+                    CASE(half_warps_loop_apart)});
 }

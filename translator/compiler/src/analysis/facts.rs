@@ -282,6 +282,19 @@ fn arithmetic(op: Arithmetic, x: &[Fact]) -> Option<Fact> {
             bits: x[0].bits.min(x[1].bits),
             constant: None,
         }),
+        Arithmetic::Or => {
+            // `threadIdx.x | 31` sets every bit that varies.
+            let ones = |fact: Fact| fact.constant.map_or(0, u64::trailing_ones);
+            let varying = x[0].varying.max(x[1].varying);
+            let hidden = varying <= ones(x[0]).max(ones(x[1]));
+            Some(Fact {
+                wave,
+                varying: if hidden { 0 } else { varying },
+                zeros: x[0].zeros.min(x[1].zeros),
+                bits: x[0].bits.max(x[1].bits),
+                constant: None,
+            })
+        }
         Arithmetic::Compare(Relation::Equal | Relation::NotEqual) => None,
         Arithmetic::Compare(relation) => {
             // As `low < high` or its opposite. A constant `low` is the same as `high >= low + 1`.

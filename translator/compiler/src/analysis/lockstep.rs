@@ -4,10 +4,15 @@
 //! hardware may run what they have left to do at any later time, so that must not include a
 //! store that the others count on seeing.
 
-use super::{facts::Spread, uniformity::Uniformity, waiting::waiting_loops};
-use crate::ir::{Block, BlockId, Function, Graph, Meaning, Pos, Source, Space, Terminator};
+use std::cell::LazyCell;
+
+use super::{facts::Spread, rivals, uniformity::Uniformity, waiting::waiting_loops};
+use crate::ir::{
+    Block, BlockId, Function, Graph, Instruction, Meaning, Pos, Source, Space, Terminator,
+};
 
 const WAITING_LOOP: &str = "a loop may wait for another thread of the wave";
+const LATE_STORES: &str = "threads that leave here may still have to store";
 
 /// Why lockstep might be wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +21,21 @@ pub struct Obstacle {
     pub pos: Pos,
     /// What it is.
     pub what: &'static str,
+}
+
+/// Why there is no proof.
+pub struct Refusal {
+    /// The first thing in its way.
+    pub obstacle: Obstacle,
+    /// If all that is wrong is that threads leave with stores to do, the edges that they take.
+    pub exits: Vec<(BlockId, BlockId)>,
+}
+
+impl From<Obstacle> for Refusal {
+    fn from(obstacle: Obstacle) -> Self {
+        let exits = Vec::new();
+        Self { obstacle, exits }
+    }
 }
 
 /// A point where lanes may wait.
@@ -36,7 +56,7 @@ pub fn prove_lockstep(
     kernel: &Function,
     observers: &[bool],
     rows: bool,
-) -> Result<Vec<BlockId>, Obstacle> {
+) -> Result<Vec<BlockId>, Refusal> {
     let whole = Graph::of(kernel);
     let meetings = meetings(kernel, &whole, observers)?;
     if meetings.is_empty() {
@@ -45,46 +65,52 @@ pub fn prove_lockstep(
     let present = whole.reaching(meetings.iter().map(|meeting| meeting.block));
     let graph = whole.restricted(&present);
     let uniformity = Uniformity::of(kernel, &graph, rows);
-
-    // How finely lanes with stores still to do may have parted from those that reach each block.
     let stores = has_stores_ahead(kernel, &whole);
-    let mut unfinished = vec![Spread::Wave; kernel.blocks.len()];
-    for spread in [Spread::Warp, Spread::Lane] {
-        let parts = |&&block: &&BlockId| {
-            uniformity.branches[block] == spread
-                && whole.successors[block]
-                    .iter()
-                    .any(|&to| !present[to] && stores[to])
-        };
-        let starts = graph
-            .order
-            .iter()
-            .filter(parts)
-            .flat_map(|&block| graph.successors[block].clone());
-        graph
-            .reached(starts, |_| true)
-            .into_iter()
-            .for_each(|block| unfinished[block] = spread);
+
+    let contested =
+        LazyCell::new(|| rivals::contested(kernel, &whole, &graph, &uniformity, &stores));
+    let apart = |&&Meeting { block, needs, .. }: &&Meeting| {
+        uniformity.control[block] > needs && (needs == Spread::Wave || contested[block])
+    };
+    if let Some(meeting) = meetings.iter().find(apart) {
+        return Err(meeting.obstacle.into());
     }
 
-    for &Meeting {
-        block,
-        needs,
-        orders_memory,
-        obstacle,
-    } in &meetings
-    {
-        let apart = uniformity.control[block] > needs;
-        if apart || orders_memory && unfinished[block] > needs {
-            let early = !apart && obstacle.what != WAITING_LOOP;
-            let what = if early {
-                "threads that have left may still have to store"
-            } else {
-                obstacle.what
-            };
-            return Err(Obstacle { what, ..obstacle });
+    // Lanes with stores still to do may not part from those that go on to count on them.
+    let mut refusal: Option<Refusal> = None;
+    for needs in [Spread::Wave, Spread::Warp] {
+        let counting = || {
+            meetings
+                .iter()
+                .filter(|it| it.needs == needs && it.orders_memory)
+        };
+        let ahead = graph.reaching(counting().map(|meeting| meeting.block));
+        for &block in &graph.order {
+            let parts = uniformity.conditions[block].max(uniformity.control[block]) > needs;
+            let (rest, all) = (&graph.successors[block], &whole.successors[block]);
+            if !parts || !rest.iter().any(|&to| ahead[to]) {
+                continue;
+            }
+            let tails = all.iter().filter(|&&to| !present[to] && stores[to]);
+            for &tail in tails {
+                let pos = kernel.blocks[block].pos;
+                let first = || {
+                    Obstacle {
+                        pos,
+                        what: LATE_STORES,
+                    }
+                    .into()
+                };
+                refusal.get_or_insert_with(first).exits.push((block, tail));
+            }
         }
     }
+    if let Some(mut refusal) = refusal {
+        refusal.exits.sort_unstable();
+        refusal.exits.dedup();
+        return Err(refusal);
+    }
+
     let meets =
         |cycle: &crate::ir::Loop| meetings.iter().any(|meeting| cycle.contains(meeting.block));
     Ok(graph
@@ -160,13 +186,22 @@ fn names_active_lanes(block: &Block, index: usize) -> bool {
     source.is_some_and(|source| source.meaning() == Meaning::Source(Source::ActiveMask))
 }
 
-/// For each block, whether a thread there may yet store for others to see, and then exit.
+/// For each block, whether a thread there may yet do something that shows if it is done late, and
+/// then exit: store for others to see, print, or load what decides whether it traps.
 fn has_stores_ahead(kernel: &Function, graph: &Graph) -> Vec<bool> {
     let blocks = || graph.order.iter().copied();
-    let exits = graph
-        .reaching(blocks().filter(|&id| matches!(kernel.blocks[id].terminator, Terminator::Exit)));
+    let end = |id: BlockId| &kernel.blocks[id].terminator;
+    let exits = graph.reaching(blocks().filter(|&id| matches!(end(id), Terminator::Exit)));
+    let traps = graph.reaching(blocks().filter(|&id| matches!(end(id), Terminator::Trap)));
     graph.reaching(blocks().filter(|&id| {
-        let mut all = kernel.blocks[id].instructions.iter();
-        exits[id] && all.any(|i| i.meaning().writes() && !i.spaces().eq([Space::Local]))
+        let shows = |instruction: &Instruction| {
+            let mut spaces = instruction.spaces();
+            let common = spaces.any(|space| !matches!(space, Space::Local | Space::Constant));
+            match instruction.meaning() {
+                Meaning::Call | Meaning::Service => true,
+                meaning => common && (meaning.writes() || traps[id]),
+            }
+        };
+        exits[id] && kernel.blocks[id].instructions.iter().any(shows)
     }))
 }

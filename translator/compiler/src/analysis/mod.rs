@@ -5,8 +5,9 @@
 mod facts;
 mod lockstep;
 mod retry;
+mod rivals;
 mod uniformity;
 mod waiting;
 
-pub use lockstep::{Obstacle, prove_lockstep};
+pub use lockstep::{Obstacle, Refusal, prove_lockstep};
 pub use waiting::waiting_loops;

@@ -10,8 +10,10 @@ use crate::ir::{BlockId, Function, Graph};
 pub struct Uniformity {
     /// The lanes that run each block together, if any does.
     pub control: Vec<Spread>,
-    /// The lanes that also leave it for the same successor.
-    pub branches: Vec<Spread>,
+    /// The lanes that agree on each block's successor, of those that run it together.
+    pub conditions: Vec<Spread>,
+    /// Where the lanes that part in each block are together again.
+    pub joins: Vec<Option<BlockId>>,
 }
 
 impl Uniformity {
@@ -63,12 +65,11 @@ impl Uniformity {
                 }
             }
         }
-        let branches = conditions
-            .iter()
-            .zip(&control)
-            .map(|(&a, &b)| a.max(b))
-            .collect();
-        Self { control, branches }
+        Self {
+            control,
+            conditions,
+            joins,
+        }
     }
 }
 

@@ -73,8 +73,17 @@ impl Graph {
 
     /// For each block, whether a path, perhaps an empty one, leads from it to one of `targets`.
     pub fn reaching(&self, targets: impl IntoIterator<Item = BlockId>) -> Vec<bool> {
+        self.reaching_through(targets, |_| true)
+    }
+
+    /// The same, for paths whose every block, both ends included, is `allowed`.
+    pub fn reaching_through(
+        &self,
+        targets: impl IntoIterator<Item = BlockId>,
+        allowed: impl Fn(BlockId) -> bool,
+    ) -> Vec<bool> {
         let mut seen = vec![false; self.successors.len()];
-        flood(&self.predecessors, targets, &mut seen, |_| true);
+        flood(&self.predecessors, targets, &mut seen, allowed);
         seen
     }
 

@@ -5,6 +5,7 @@
 //! family of instructions is added.
 
 mod graph;
+mod liveness;
 mod operation;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
 };
 
 pub use graph::{Graph, Loop};
+pub use liveness::live_into;
 pub use operation::{
     Access, Agreement, Arithmetic, Barrier, Denormals, Meaning, Operation, Relation, Source,
     WarpSync,

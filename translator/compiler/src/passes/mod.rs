@@ -1,10 +1,14 @@
 //! The passes over the IR, one to a file, in the order that they run.
 
+mod constants;
 mod inline;
 mod lowering;
+mod offsets;
 mod promote;
 mod provenance;
+mod reentrant;
 mod schedule;
+mod tails;
 mod verify;
 
 use telewarp_ptx::Module;
@@ -24,8 +28,10 @@ type Pass = fn(&mut Program, &Context) -> Result<()>;
 const PASSES: &[(&str, Pass)] = &[
     ("promote", promote::run),
     ("inline", inline::run),
+    ("constants", constants::run),
     ("provenance", provenance::run),
     ("lowering", lowering::run),
+    ("offsets", offsets::run),
 ];
 
 /// Runs every pass, and verifies the program around each.
