@@ -1,6 +1,9 @@
 //! Instructions that the lanes of a warp run together. Each keeps to its own half of the wave.
 
-use super::Opcodes;
+use super::{
+    Opcodes,
+    shuffle::{self, Mode},
+};
 use crate::{
     Result,
     front::Decoder,
@@ -23,10 +26,7 @@ pub const OPCODES: Opcodes = &[
 enum Kind {
     Synchronise,
     ActiveMask,
-    Up,
-    Down,
-    Butterfly,
-    Index,
+    Shuffle(Mode),
     All,
     Any,
     Uniform,
@@ -81,15 +81,15 @@ pub fn synchronise(d: &mut Decoder) -> Result<()> {
 }
 
 fn shuffle(d: &mut Decoder) -> Result<()> {
-    let kind = d.require(&[
-        ("up", Kind::Up),
-        ("down", Kind::Down),
-        ("bfly", Kind::Butterfly),
-        ("idx", Kind::Index),
+    let mode = d.require(&[
+        ("up", Mode::Up),
+        ("down", Mode::Down),
+        ("bfly", Mode::Butterfly),
+        ("idx", Mode::Index),
     ])?;
     let ty = d.ty(&[&[Type::B32]])?;
     let outputs = d.output_pair(0, ty)?;
-    Warp::new(kind, d.flag("sync")).push(d, outputs, &[ty; 3])
+    Warp::new(Kind::Shuffle(mode), d.flag("sync")).push(d, outputs, &[ty; 3])
 }
 
 fn vote(d: &mut Decoder) -> Result<()> {
@@ -147,22 +147,6 @@ fn each_lane(b: &Builder, lanes: Value, visit: impl FnOnce(Value)) {
 }
 
 impl Warp {
-    fn shuffle(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
-        let lane = b.lane();
-        let field =
-            |value, shift| b.and(b.lshr(value, lane.like(shift)), lane.like(WARP_LANES - 1));
-        let (distance, clamp, segment) = (field(x[1], 0), field(x[2], 0), field(x[2], 8));
-        let in_segment = |offset| b.or(b.and(lane, segment), b.and(offset, b.not(segment)));
-        let (source, relation) = match self.kind {
-            Kind::Up => (b.sub(lane, distance), "sge"),
-            Kind::Down => (b.add(lane, distance), "sle"),
-            Kind::Butterfly => (b.xor(lane, distance), "sle"),
-            _ => (in_segment(distance), "sle"),
-        };
-        let inside = b.icmp(relation, source, in_segment(clamp));
-        vec![b.shuffle(x[0], b.select(inside, source, lane)), inside]
-    }
-
     /// The members whose value equals this lane's.
     fn peers(b: &Builder, value: Value, members: Value) -> Value {
         let words = b.elements(b.bitcast(value, Ty::I32.times(value.ty.bits() / 32)));
@@ -188,8 +172,7 @@ impl Warp {
         let (total, lane) = (b.variable(value), b.lane());
         let whole = b.icmp("eq", members, members.like(u64::MAX));
         b.when(whole, || {
-            let step =
-                |sum, bit: u32| combine(sum, b.shuffle(sum, b.xor(lane, lane.like(1 << bit))));
+            let step = |sum, bit: u32| combine(sum, shuffle::butterfly(b, sum, 1 << bit));
             total.set((0..WARP_LANES.ilog2()).fold(value, step));
         });
         b.when(b.not(whole), || {
@@ -207,8 +190,8 @@ impl Operation for Warp {
         let agreement = match self.kind {
             Kind::ActiveMask => return Meaning::Source(Source::ActiveMask),
             _ if !self.sync => return Meaning::Source(Source::Unknown),
-            Kind::Up | Kind::Down | Kind::Butterfly | Kind::MatchAny => Agreement::Never,
-            Kind::Index => Agreement::SameSource,
+            Kind::Shuffle(Mode::Index) => Agreement::SameSource,
+            Kind::Shuffle(_) | Kind::MatchAny => Agreement::Never,
             _ => Agreement::Always,
         };
         Meaning::Warp(WarpSync {
@@ -234,7 +217,7 @@ impl Operation for Warp {
                 b.fence(Scope::Wave, Ordering::Acquire);
                 return Vec::new();
             }
-            Kind::Up | Kind::Down | Kind::Butterfly | Kind::Index => return self.shuffle(b, x),
+            Kind::Shuffle(mode) => return shuffle::shuffle(b, mode, x),
             Kind::ActiveMask => b.active_lanes(),
             Kind::All => none(b.not(x[0])),
             Kind::Any => b.nonzero(those(x[0])),

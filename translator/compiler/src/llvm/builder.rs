@@ -6,7 +6,7 @@ use std::{
     fmt::{self, Write},
 };
 
-use super::{Scalar, Ty, Value, value::Name};
+use super::{Scalar, Ty, Value, notes::Note, value::Name};
 use crate::{
     Form,
     abi::Needs,
@@ -40,6 +40,7 @@ pub struct Builder<'a> {
     allocas: RefCell<String>,
     code: RefCell<String>,
     names: Cell<u32>,
+    pub(super) note: RefCell<Option<Note>>,
     /// The latest pointer made into a slot, and what [`Self::slot_around`] says of it.
     pub(super) into_slot: Cell<Option<(Value, (Value, Value, u64))>>,
 }
@@ -70,6 +71,7 @@ impl<'a> Builder<'a> {
             allocas,
             code,
             names: Cell::new(0),
+            note: RefCell::default(),
             into_slot: Cell::new(None),
         }
     }
@@ -150,7 +152,9 @@ impl<'a> Builder<'a> {
 
     /// The same bits as another type.
     pub fn bitcast(&self, a: Value, to: Ty) -> Value {
-        self.cast("bitcast", a, to)
+        let result = self.cast("bitcast", a, to);
+        self.note_bitcast(a, result);
+        result
     }
 
     /// Cuts or extends integers.
@@ -228,6 +232,7 @@ impl<'a> Builder<'a> {
         arguments: &[Value],
         body: impl FnOnce(&Builder, &[Value]) -> Value,
     ) -> Value {
+        self.forget_note();
         let call = |values: &[Value]| {
             let all = list([self.arguments()].iter().chain(values));
             format!("{result} @\"telewarp:{name}\"({all})")

@@ -76,6 +76,7 @@ pub fn emit(program: &Program, function: &Function, environment: &Environment) -
     for &id in &graph.order {
         b.line(format_args!("\nb{}:", id.0));
         emitter.block = id.0;
+        b.forget_note();
         let block = &function.blocks[id];
         block
             .instructions
@@ -243,6 +244,7 @@ impl Emitter<'_> {
 
     fn call(&self, id: FunctionId, inputs: &[Value]) -> Vec<Value> {
         let (b, callee) = (self.b, &self.program.functions[id]);
+        b.forget_note();
         let pass = |(&value, &parameter)| b.bitcast(value, storage(callee, parameter));
         let passed = inputs.iter().zip(&callee.parameters).map(pass);
         let arguments = list([b.arguments()].into_iter().chain(passed));

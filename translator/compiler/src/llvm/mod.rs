@@ -4,6 +4,7 @@ mod builder;
 mod function;
 mod machine;
 mod module;
+mod notes;
 mod value;
 
 pub use builder::{Builder, Variable};
