@@ -44,18 +44,18 @@ fn copy(d: &mut Decoder) -> Result<()> {
         return Err(d.unsupported());
     }
     let (to, mut from) = (d.address(0, Space::Shared)?, d.address(1, Space::Global)?);
-    let ty = match d.constant(2)? {
-        4 => Type::B32,
-        8 => Type::B64,
-        16 => Type::B128,
-        _ => return Err(d.invalid("the size must be 4, 8 or 16")),
-    };
     let mut count = d.operand_count();
     if d.flag("L2::cache_hint") && count > 3 {
         count -= 1;
         d.input(count, Type::B64)?;
     }
     memory::cache_hints(d, count)?;
+    let ty = match d.constant(2)? {
+        4 => Type::B32,
+        8 => Type::B64,
+        16 => Type::B128,
+        _ => return Err(d.invalid("the size must be 4, 8 or 16")),
+    };
     let limit = (count > 3)
         .then(|| d.input(3, Type::U32).or_else(|_| d.input(3, Type::Pred)))
         .transpose()?;

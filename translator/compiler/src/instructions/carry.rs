@@ -1,7 +1,7 @@
 //! Extended precision: sums that read or write the carry flag.
 
 use super::{
-    Opcodes, WIDE_INTEGERS,
+    Opcodes, SIGNED, UNSIGNED,
     integer::{Part, product},
 };
 use crate::{
@@ -28,7 +28,7 @@ fn chained(d: &mut Decoder) -> Result<()> {
 
 /// Decodes `add`, `sub` and `mad`, and their forms with `c`, once `.cc` has been taken.
 pub fn decode(d: &mut Decoder, carries_out: bool) -> Result<()> {
-    let ty = d.ty(&[WIDE_INTEGERS])?;
+    let ty = d.ty(&[SIGNED, UNSIGNED])?;
     let (op, count) = match d.opcode() {
         "add" | "addc" => (Carrying::Add, 2),
         "sub" | "subc" => (Carrying::Subtract, 2),

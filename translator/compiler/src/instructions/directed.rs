@@ -3,7 +3,8 @@
 //! The hardware's rounding mode is never changed. LLVM knows nothing of a change, and would not
 //! guard inline assembly against the hazards of matrix and dot instructions. Instead each operation
 //! rounds to nearest, works out exactly on which side the true result lies, and steps to the
-//! neighbour if that side is the wrong one. Only sums stay exact if the hardware flushes subnormals.
+//! neighbour if that side is the wrong one. If the hardware flushes subnormals, only sums stay
+//! exact, and the step may lead to a subnormal that is left to the caller to flush.
 
 use super::rounding::{self, Rounding};
 use crate::llvm::{Builder, Scalar, Ty, Value};
@@ -11,7 +12,7 @@ use crate::llvm::{Builder, Scalar, Ty, Value};
 /// A result rounded to nearest, and where the true one lies. For a NaN it lies on neither side.
 pub struct Nearest {
     value: Value,
-    /// Something with the sign of `value`.
+    /// Something with the sign of `value`, or zero if `above` and `below` speak of its magnitude.
     sign: Value,
     above: Value,
     below: Value,
@@ -23,7 +24,8 @@ impl Nearest {
     pub fn new(b: &Builder, value: Value, pairs: &[[Value; 2]]) -> Self {
         let any = |relation| {
             let each = pairs.iter().map(|&[x, y]| b.fcmp(relation, x, y));
-            each.fold(Ty::I1.constant(0), |so_far, next| b.or(so_far, next))
+            let none = value.ty.with(Scalar::Int(1)).constant(0);
+            each.fold(none, |so_far, next| b.or(so_far, next))
         };
         Self {
             value,
@@ -58,6 +60,15 @@ pub fn negate(b: &Builder, x: Value) -> Value {
     b.assign(x.ty, format_args!("fneg {x}"))
 }
 
+/// `magnitude`, negative if just one of the factors is.
+pub fn with_sign_of_product(b: &Builder, magnitude: Value, factors: [Value; 2]) -> Value {
+    let [x, y] = factors.map(|factor| b.bitcast(factor, factor.ty.as_ints()));
+    b.intrinsic(
+        "copysign",
+        &[magnitude, b.bitcast(b.xor(x, y), magnitude.ty)],
+    )
+}
+
 fn minus(b: &Builder, x: Value, y: Value) -> Value {
     b.binary("fsub", x, y)
 }
@@ -87,6 +98,17 @@ pub fn add(b: &Builder, mode: Rounding, [x, y]: [Value; 2]) -> Value {
         return negate(b, add(b, Rounding::Up, [x, y].map(|term| negate(b, term))));
     }
     let sum = b.fadd(x, y);
+    if mode == Rounding::Zero {
+        // The same test on magnitudes is shorter, and every `roundf` has this form.
+        let [p, q, size] = [x, y, sum].map(|value| b.intrinsic("fabs", &[value]));
+        let [larger, smaller] = ["maxnum", "minnum"].map(|name| b.intrinsic(name, &[p, q]));
+        let pair = [
+            with_sign_of_product(b, smaller, [x, y]),
+            minus(b, size, larger),
+        ];
+        let (near, sign) = (Nearest::new(b, sum, &[pair]), sum.like(0));
+        return Nearest { sign, ..near }.round(b, mode);
+    }
     let pairs = [[y, minus(b, sum, x)], [x, minus(b, sum, y)]];
     Nearest::new(b, sum, &pairs).round(b, mode)
 }
@@ -123,7 +145,8 @@ pub fn fused(b: &Builder, mode: Rounding, [x, y, z]: [Value; 3]) -> Value {
         return fused_doubles(b, [x, y, z], sum).round(b, mode);
     }
     // The product of two singles is a double, so this is a sum of two terms, as in `add`.
-    let [x, y, z, wide] = [x, y, z, sum].map(|value| b.cast("fpext", value, Ty::F64));
+    let doubles = sum.ty.with(Scalar::Double);
+    let [x, y, z, wide] = [x, y, z, sum].map(|value| b.cast("fpext", value, doubles));
     let product = b.fmul(x, y);
     let pairs = [[product, minus(b, wide, z)], [z, minus(b, wide, product)]];
     Nearest::new(b, sum, &pairs).round(b, mode)

@@ -65,6 +65,7 @@ pub fn decode(d: &mut Decoder) -> Result<()> {
     let modes = match format.ty {
         _ if !rounds => &[],
         Type::F32 | Type::F64 => Rounding::MODIFIERS,
+        Type::Bf16 | Type::Bf16x2 if kind == Kind::Fused => Rounding::MODIFIERS,
         _ => &Rounding::MODIFIERS[..1],
     };
     let compares = matches!(kind, Kind::Minimum | Kind::Maximum) && format.ty != Type::F64;
@@ -118,8 +119,7 @@ impl Float {
     fn extreme(&self, b: &Builder, name: &str, x: &[Value]) -> Value {
         let mut number = if self.xor_sign {
             let least = b.intrinsic(name, &[x[0], x[1]].map(|a| b.intrinsic("fabs", &[a])));
-            let [p, q] = [x[0], x[1]].map(|a| b.bitcast(a, a.ty.as_ints()));
-            b.intrinsic("copysign", &[least, b.bitcast(b.xor(p, q), least.ty)])
+            directed::with_sign_of_product(b, least, [x[0], x[1]])
         } else {
             b.intrinsic(name, x)
         };
@@ -149,9 +149,18 @@ impl Float {
         let Some(mode) = self.directed() else {
             return self.nearest(b, x);
         };
+        let add = |term| {
+            let sum = directed::add(b, mode, [x[0], term]);
+            // A step away from a flushed sum would be subnormal.
+            if self.format.flush && mode != Rounding::Zero {
+                rounding::flush(b, sum)
+            } else {
+                sum
+            }
+        };
         match self.kind {
-            Kind::Add => directed::add(b, mode, [x[0], x[1]]),
-            Kind::Subtract => directed::add(b, mode, [x[0], directed::negate(b, x[1])]),
+            Kind::Add => add(x[1]),
+            Kind::Subtract => add(directed::negate(b, x[1])),
             Kind::Multiply => directed::multiply(b, mode, [x[0], x[1]]),
             _ if self.fraction => {
                 directed::fused_fraction(b, mode, [x[0], x[1], x[2]], self.format.flush)
@@ -195,6 +204,12 @@ impl Operation for Float {
         if self.rectify {
             result = rounding::rectify(b, result);
         }
-        vec![self.format.close(b, result)]
+        vec![match self.directed() {
+            // Two roundings in one direction equal one.
+            Some(mode) if self.format.is_bfloat() => {
+                rounding::narrow(b, result, self.format.ty, mode)
+            }
+            _ => self.format.close(b, result),
+        }]
     }
 }

@@ -91,8 +91,9 @@ pub fn pack(d: &mut Decoder) -> Result<()> {
 
 /// Clamps a signed integer to the range of a narrower type.
 pub fn clamp(b: &Builder, value: Value, bits: u32, signed: bool) -> Value {
-    let most = value.like((1 << (bits - u32::from(signed))) - 1);
-    let least = if signed { b.not(most) } else { most.like(0) };
+    let span = 1 << (bits - u32::from(signed));
+    let most = value.like(span - 1);
+    let least = b.sub(value.like(0), value.like(if signed { span } else { 0 }));
     b.intrinsic("smin", &[b.intrinsic("smax", &[value, least]), most])
 }
 

@@ -93,15 +93,15 @@ impl Format {
 
 /// Replaces a subnormal by the zero of its sign.
 pub fn flush(b: &Builder, value: Value) -> Value {
-    let exponent = if value.ty.scalar == Scalar::Half {
-        -14
-    } else {
-        -126
-    };
-    let tiny = b.fcmp(
-        "olt",
-        b.intrinsic("fabs", &[value]),
-        value.ty.float(2f64.powi(exponent)),
+    // LLVM drops either form where it can tell that the value has been flushed already.
+    if value.ty.scalar == Scalar::Float && b.environment.denormals == Denormals::Flush {
+        return b.intrinsic("canonicalize", &[value]);
+    }
+    const SUBNORMAL_CLASSES: u64 = 1 << 4 | 1 << 7;
+    let tiny = b.call(
+        &format!("is.fpclass.{}", value.ty.suffix()),
+        value.ty.with(Scalar::Int(1)),
+        &[value, Ty::I32.constant(SUBNORMAL_CLASSES)],
     );
     b.select(
         tiny,
@@ -138,7 +138,7 @@ pub fn limit(b: &Builder, value: Value, most: u64) -> Value {
     b.select(beyond, b.intrinsic("copysign", &[most, value]), value)
 }
 
-/// Converts a scalar float or double to a narrower format.
+/// Converts a float or a double to a narrower format. For bfloat16 it may be a vector of floats.
 pub fn narrow(b: &Builder, value: Value, to: Type, rounding: Rounding) -> Value {
     if value.ty == Ty::F64 && to != Type::F32 {
         // Through f32, rounded to odd: two roundings to nearest could differ from one.

@@ -100,6 +100,14 @@ fn decode(d: &mut Decoder, kind: Kind, types: &[&[Type]], accuracies: Accuracies
     )
 }
 
+/// All that the approximate f64 forms with `.ftz` read or write of a double.
+fn upper_word(b: &Builder, value: Value) -> Value {
+    let upper = b.elements(b.bitcast(value, Ty::I32.times(2)))[1];
+    let normal = b.nonzero(b.and(upper, upper.like(0x7ff0_0000)));
+    let flushed = b.select(normal, upper, b.and(upper, upper.like(1 << 31)));
+    b.bitcast(b.vector(&[upper.like(0), flushed]), value.ty)
+}
+
 impl Function {
     /// The hardware's own instruction, if it is all that is needed. Those on f32 always flush.
     fn native(&self) -> Option<&'static str> {
@@ -136,14 +144,10 @@ impl Function {
             let magnitude = b.intrinsic("fabs", &[value]);
             b.fcmp("olt", magnitude, ty.float(f32::MIN_POSITIVE.into()))
         };
-        let turns = || b.intrinsic("amdgcn.fract", &[b.fmul(a, ty.float(1.0 / TAU))]);
+        let turns = || b.fmul(a, ty.float(1.0 / TAU));
         match (self.kind, self.native()) {
             (_, Some(name)) if ty == Ty::F64 => {
-                // These forms read and write only the upper word.
-                let word = |value, mask| b.and(b.bitcast(value, Ty::I64), Ty::I64.constant(mask));
-                let subnormal = b.icmp("eq", word(a, 0x7ff << 52), Ty::I64.constant(0));
-                let input = b.select(subnormal, b.bitcast(word(a, 1 << 63), ty), a);
-                b.bitcast(word(b.intrinsic(name, &[input]), u64::MAX << 32), ty)
+                upper_word(b, b.intrinsic(name, &[upper_word(b, a)]))
             }
             (_, Some(name)) => b.intrinsic(name, x),
             (Kind::Divide, _) if self.accuracy == Accuracy::Approximate && self.format.flush => {

@@ -175,7 +175,7 @@ fn decode(d: &mut Decoder, kind: Kind, lanes: u32) -> Result<()> {
     if lanes == 1 && destination.bits < 32 && secondary.is_some() {
         return Err(d.invalid("a result cannot be both merged and accumulated"));
     }
-    let c = if destination.bits < 32 || secondary.is_some() {
+    let c = if destination.bits < 32 || secondary.is_some() || d.operand_count() > 3 {
         d.input(3, Type::B32)?
     } else {
         Input::value(0, Type::B32)
