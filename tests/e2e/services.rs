@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::Value;
-use telewarp_tests::Finished;
+use telewarp_tests::paths::tool;
 use telewarp_tests::program::{Toolkit, named, nvcc};
+use telewarp_tests::{Finished, telewarp};
 use tempfile::TempDir;
 
 use crate::run;
@@ -45,6 +47,35 @@ fn a_format_that_makes_no_sense_is_printed_as_written() {
     assert_eq!(lines[..6], cases.map(|case| case.1));
     assert_eq!((lines[6].trim(), lines[6].len()), ("(nil)", 1 << 14));
     assert_eq!(lines[7..], ["cudaSuccess cudaSuccess"]);
+}
+
+#[test]
+fn no_format_crashes_either_side() {
+    // Without `s`: the argument 7 is no string, and would fault on any GPU.
+    const LETTERS: &[u8] = b"%%%%%%**..-+ #'$0019hlLjztqdiuxXcpnfeEgGaAmSC";
+    let mut random = fastrand::Rng::with_seed(4);
+    let mut letter = || char::from(*random.choice(LETTERS).unwrap());
+    let formats = (0..600).map(|n| (0..n % 30).map(|_| letter()).collect::<String>());
+    let finished = Finished::from(run(&[], built("output.cu")).arg("odd").args(formats));
+    let lines: Vec<_> = finished.success().lines().collect();
+    assert_eq!(lines[600..], ["cudaSuccess cudaSuccess"]);
+}
+
+#[test]
+fn printing_asserting_and_allocating_need_no_scratch_on_any_target() {
+    let folder = TempDir::new().unwrap();
+    let code = folder.path().join("code");
+    for target in ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"] {
+        for kernel in ["_Z6insisti", "_Z8allocatev"] {
+            let mut command = telewarp();
+            command.args(["translate", "--target", target, "--kernel", kernel, "-o"]);
+            Finished::from(command.arg(&code).arg(built("output.cu"))).success();
+            let mut read = Command::new(tool("llvm/bin/llvm-readelf"));
+            let notes = Finished::from(read.arg("--notes").arg(&code));
+            let none = notes.success().contains(".private_segment_fixed_size: 0\n");
+            assert!(none, "{kernel} on {target}:\n{}", notes.stdout);
+        }
+    }
 }
 
 #[test]

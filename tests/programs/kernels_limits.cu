@@ -73,11 +73,30 @@ bool streams_do_not_share_shared_memory() {
   return holds(out, STREAMS * BLOCKS, roomy_result);
 }
 
+// A barrier for part of the block keeps its counters in shared memory too.
+__global__ void partners(int *out, int words) {
+  extern __shared__ int room[];
+  int t = threadIdx.x, pair = t / 64;
+  room[words - 1 - t] = blockIdx.x + t;
+  asm volatile("bar.sync %0, 64;" ::"r"(pair + 1) : "memory");
+  out[blockIdx.x * 128 + t] = room[words - 1 - (t ^ 32)];
+}
+bool named_barriers_beyond_lds() {
+  CUDA(cudaFuncSetAttribute(partners, cudaFuncAttributeMaxDynamicSharedMemorySize, 99 * 1024));
+  // The first size fills LDS exactly, and leaves the counters no room there.
+  for (int words : {16 * 1024, 99 * 256}) {
+    int *out = poisoned<int>(400 * 128);
+    partners<<<400, 128, 4 * words>>>(out, words);
+    EXPECT(holds(out, 400 * 128, [](int i) { return i / 128 + (i % 128 ^ 32); }));
+  }
+  return true;
+}
+
 __global__ void edges(unsigned *out) {
   unsigned from_end = gridDim.x - 1 - blockIdx.x;
   if (from_end < 8 && threadIdx.x == 0) out[from_end] = blockIdx.x;
 }
-// Over 2^32 threads take an emulator minutes, so this runs only by name.
+// Over 2^32 threads take the emulator 20 s of processor time, so this runs only by name.
 bool a_grid_of_over_four_billion_threads() {
   constexpr unsigned BLOCKS = (1 << 22) + 4;
   unsigned *out = poisoned<unsigned>(8);
@@ -90,5 +109,5 @@ int main(int argc, char **argv) {
     return run_cases(argc, argv, {CASE(a_grid_of_over_four_billion_threads)});
   return run_cases(argc, argv,
                    {CASE(shared_memory_of_every_size), CASE(large_grids_share_a_bounded_buffer),
-                    CASE(streams_do_not_share_shared_memory)});
+                    CASE(streams_do_not_share_shared_memory), CASE(named_barriers_beyond_lds)});
 }
