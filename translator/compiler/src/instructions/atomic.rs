@@ -1,11 +1,11 @@
 //! Atomic operations, fences and `nanosleep`.
 
-use super::{BITS, FLOATS, HALVES, Opcodes, WIDE_INTEGERS, is_float, memory};
+use super::{BITS, FLOATS, HALVES, Opcodes, WIDE_INTEGERS, is_float, memory, rounding::flush};
 use crate::{
     Result,
     front::Decoder,
-    ir::{Access, Meaning, Operation, Space, Type, is_signed},
-    llvm::{Builder, Ordering, Scalar, Scope, Value},
+    ir::{Access, Denormals, Meaning, Operation, Space, Type, is_signed},
+    llvm::{Builder, Ordering, Scalar, Scope, Ty, Value},
 };
 
 pub const OPCODES: Opcodes = &[
@@ -64,6 +64,8 @@ const KINDS: &[(&str, (Kind, TypeGroups))] = &[
 struct Atomic {
     kind: Kind,
     ty: Type,
+    /// As the instruction names it.
+    space: Space,
     scope: Scope,
     ordering: Ordering,
 }
@@ -92,6 +94,7 @@ fn atomic(d: &mut Decoder) -> Result<()> {
         Atomic {
             kind,
             ty,
+            space,
             scope,
             ordering,
         },
@@ -118,6 +121,7 @@ impl Operation for Atomic {
             Kind::CompareAndSwap => {
                 return vec![b.compare_and_swap([x[0], x[1], x[2]], scope, ordering)];
             }
+            Kind::Add if self.ty == Type::F32 => return vec![self.add_f32(b, x[0], x[1])],
             Kind::Add if is_float(self.ty) => "fadd",
             Kind::Add => "add",
             Kind::Increment => "uinc_wrap",
@@ -136,6 +140,53 @@ impl Operation for Atomic {
             _ => x[1],
         };
         vec![b.atomic_update(name, [x[0], value], scope, ordering)]
+    }
+
+    fn denormals(&self) -> Option<Denormals> {
+        // LDS adds as the kernel's mode says.
+        let may_be_in_lds = self.ty == Type::F32 && self.space != Space::Global;
+        may_be_in_lds.then_some(Denormals::Keep)
+    }
+}
+
+impl Atomic {
+    /// On global memory PTX flushes subnormal inputs and results, and AMD's atomic keeps them.
+    ///
+    /// That shows only when the addend is tiny. From 2^-100 up, a subnormal in memory is under half
+    /// its last place, and a sum that cancels is zero or normal. So only tiny addends take a loop.
+    fn add_f32(&self, b: &Builder, pointer: Value, addend: Value) -> Value {
+        let (scope, ordering) = (self.scope, self.ordering);
+        let by_hardware = || b.atomic_update("fadd", [pointer, addend], scope, ordering);
+        if self.space == Space::Shared || pointer.space() == Some(Space::Shared) {
+            return by_hardware();
+        }
+        let size = b.intrinsic("fabs", &[addend]);
+        let mut is_delicate = b.fcmp("olt", size, Ty::F32.float(2f64.powi(-100)));
+        if self.space == Space::Generic {
+            let is_shared = b.in_window(Space::Shared, b.cast("ptrtoint", pointer, Ty::I64));
+            is_delicate = b.and(is_delicate, b.not(is_shared));
+        }
+        let old = b.variable(addend);
+        b.when(b.not(is_delicate), || old.set(by_hardware()));
+        b.when(is_delicate, || {
+            b.repeat(|| {
+                let seen = b.atomic_load(Ty::I32, pointer, scope, Ordering::Relaxed);
+                old.set(b.bitcast(seen, Ty::F32));
+                let sum = flush(b, b.fadd(flush(b, old.get()), flush(b, addend)));
+                let sum = b.bitcast(sum, Ty::I32);
+                // Adding zero is common, and must not contend for the word.
+                let is_needed = match ordering {
+                    Ordering::Relaxed => b.icmp("ne", sum, seen),
+                    _ => Ty::I1.constant(1),
+                };
+                let found = b.variable(seen);
+                b.when(is_needed, || {
+                    found.set(b.compare_and_swap([pointer, seen, sum], scope, ordering));
+                });
+                b.icmp("ne", found.get(), seen)
+            });
+        });
+        old.get()
     }
 }
 
