@@ -90,6 +90,33 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+impl Args {
+    /// What another command asks for, to run `command` on one whole GPU.
+    pub fn one_gpu(
+        command: Vec<OsString>,
+        model: Option<String>,
+        label: Vec<Label>,
+        cache: CacheOption,
+        pool: PoolOptions,
+    ) -> Self {
+        Self {
+            gpus: 1,
+            memory: None,
+            compute: None,
+            model,
+            label,
+            spread: false,
+            wait: false,
+            priority: 0,
+            stats: None,
+            preload: false,
+            cache,
+            pool,
+            command,
+        }
+    }
+}
+
 /// What to exit with when the program did not run.
 pub fn failure_status(error: &anyhow::Error) -> ExitCode {
     let status = error.downcast_ref().map(CannotStart::exit_status);

@@ -1,0 +1,129 @@
+//! `telewarp doctor`: checks this machine, then runs kernels on a GPU of the pool.
+//!
+//! The kernels reach the pool as any program's do: the command runs itself in a session, and names
+//! this installation's driver with `--libcuda`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use telewarp_conformance::{Device, Selection, Suite};
+use telewarp_node::Runtime;
+use telewarp_protocol::pool::Label;
+
+use crate::install::Install;
+use crate::options::{CacheOption, PoolOptions};
+use crate::{run, terminal, values};
+
+/// The one small kernel of a check without `--conformance`.
+const BRIEF: &str = "reference float\nfma.rn.f32 d, a, b, c | f32 <- f32 f32 f32";
+
+#[derive(clap::Args)]
+#[command(mut_arg("filter", |option| option.requires("conformance")))]
+#[command(mut_arg("cases", |option| option.requires("conformance")))]
+pub struct Args {
+    /// Check PTX's instructions against the specification, in place of one small kernel
+    #[arg(long)]
+    conformance: bool,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    /// Check only this CUDA driver, such as NVIDIA's libcuda.so.1, and not the pool
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["model", "label"])]
+    libcuda: Option<PathBuf>,
+
+    /// Only a GPU whose name or architecture has this in it, such as mi300x or gfx942
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+
+    /// Only a node with this label; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
+    label: Vec<Label>,
+
+    #[command(flatten)]
+    cache: CacheOption,
+
+    #[command(flatten)]
+    pool: PoolOptions,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    // Read first, so that a fault in the cases is reported before any GPU is taken.
+    let suite = match args.conformance {
+        true => args.selection.suite()?,
+        false => Suite::parse("the brief check", BRIEF)?,
+    };
+    if let Some(libcuda) = &args.libcuda {
+        return check_driver(libcuda, &suite, args.conformance);
+    }
+    let install = Install::locate()?;
+    check_machine(&install, args.pool.named()?.is_some())?;
+    let command = command_in_session(&install, &args)?;
+    let Args {
+        model,
+        label,
+        cache,
+        pool,
+        ..
+    } = args;
+    run::run(run::Args::one_gpu(command, model, label, cache, pool))
+}
+
+/// Says what this machine has, and fails if it lacks what a run needs.
+fn check_machine(install: &Install, has_pool: bool) -> Result<()> {
+    let say = |what: &str, state: &str| terminal::print(format_args!("{what:<14}{state}"));
+    install.auditor()?;
+    say("driver", &install.driver()?.to_string_lossy())?;
+    let llvm = match install.toolchain() {
+        Ok(llvm) => format!("{}, at {}", llvm.version(), llvm.clang().display()),
+        Err(error) if has_pool => format!("none, which only a node needs ({error})"),
+        Err(error) => return Err(error),
+    };
+    say("LLVM", &llvm)?;
+    let rocm = match Runtime::rocm() {
+        Ok(rocm) => rocm.folder().display().to_string(),
+        Err(failure) => format!("none, which only a node needs ({})", failure.message),
+    };
+    say("ROCm", &rocm)?;
+    match has_pool {
+        true => say("pool", "the one that is set"),
+        false => say("pool", "none is set, so a private one is started"),
+    }
+}
+
+/// This command again, on the driver of this installation.
+fn command_in_session(install: &Install, args: &Args) -> Result<Vec<OsString>> {
+    let executable = std::env::current_exe().context("cannot find this executable")?;
+    let mut command = vec![executable.into(), "doctor".into()];
+    command.extend(args.conformance.then(|| "--conformance".into()));
+    let options: [(&str, Option<OsString>); 4] = [
+        ("--libcuda=", Some(install.driver()?.into())),
+        ("--filter=", args.selection.filter.clone().map(Into::into)),
+        ("--cases=", args.selection.cases.clone().map(Into::into)),
+        // The session is already open, and no file has more to say of it.
+        ("--config=", Some("/dev/null".into())),
+    ];
+    for (option, value) in options {
+        command.extend(value.map(|value| OsString::from_iter([OsString::from(option), value])));
+    }
+    Ok(command)
+}
+
+fn check_driver(libcuda: &Path, suite: &Suite, in_full: bool) -> Result<ExitCode> {
+    let mut device = Device::open(libcuda)?;
+    let report = suite.run(&mut device, |progress| {
+        if in_full {
+            terminal::note(progress);
+        }
+    });
+    match report.passed() && !in_full {
+        true => terminal::print(format_args!("a kernel ran correctly on {}", device.name())),
+        false => terminal::print(&report),
+    }?;
+    Ok(match report.passed() {
+        true => ExitCode::SUCCESS,
+        false => ExitCode::FAILURE,
+    })
+}
