@@ -1,10 +1,13 @@
 //! The `telewarp` command. Each subcommand has a module, with its arguments and a `run`.
 
+mod check;
+mod doctor;
 mod drain;
 mod forget;
 mod init;
 mod install;
 mod join_token;
+mod kernels;
 mod local_pool;
 mod logging;
 mod node;
@@ -48,8 +51,12 @@ struct CommandLine {
 enum Command {
     /// Run a program on GPUs of a pool
     Run(run::Args),
-    /// Translate a file's PTX to an AMD code object
+    /// List what in a program or library would not run, and why
+    Check(check::Args),
+    /// Translate a file's PTX to an AMD code object, or into the cache
     Translate(translate::Args),
+    /// Check this machine, and that a GPU of the pool computes correctly
+    Doctor(doctor::Args),
     /// Start an emulated pool on this machine
     Up(up::Args),
     /// Make a new pool's certificate and tokens
@@ -91,6 +98,8 @@ fn execute(line: CommandLine) -> Result<ExitCode> {
     logging::start(level);
     match line.command {
         Command::Run(args) => return run::run(args),
+        Command::Doctor(args) => return doctor::run(args),
+        Command::Check(args) => check::run(args),
         Command::Translate(args) => translate::run(args),
         Command::Up(args) => service::serve(|stop| up::run(args, level, stop)),
         Command::Init(args) => init::run(args),
