@@ -76,7 +76,7 @@ struct alignas(8) Lane {
   uint32_t c[8], a[4], b[4], metadata;
 };
 
-enum Flags { SATURATES = 1, XOR = 2, A_BY_COLUMNS = 4, B_BY_ROWS = 8, SPARSE = 16, SELECTOR = 32 };
+enum Flags { SATURATES = 1, XOR = 2, A_BY_COLUMNS = 4, B_BY_ROWS = 8, SPARSE = 16, THRICE = 32, SELECTOR = 64 };
 struct Cell {
   int row, column;
 };
@@ -158,7 +158,7 @@ bool multiplies(Form form, std::initializer_list<Kernel> kernels) {
     Copy<Lane> in(lanes);
     for (int warp = 0; warp < WARPS; warp++) {
       if (form.c != form.d) plan.trips[warp] = std::min(plan.trips[warp], 1);
-      for (int i = 0; i < plan.trips[warp]; i++) form.apply(&lanes[32 * warp]);
+      for (int i = 0; i < plan.trips[warp] * (form.flags & THRICE ? 3 : 1); i++) form.apply(&lanes[32 * warp]);
     }
     for (Kernel kernel : kernels) {
       std::vector<uint32_t> got(THREADS * 8);
@@ -244,6 +244,14 @@ bool multiplies(Form form, std::initializer_list<Kernel> kernels) {
   THINNED(sparse_s4_k64, ORDERED, 64, s32, s4, s4, "", C4, A2, B2, 1, 0)                         \
   THINNED(sparse_u4_k128, "mma.sp", 128, s32, u4, s4, "", C4, A4, B4, 0, 0)
 PRODUCTS(DENSE, FOURFOLD, THINNED)
+
+// A run of products, each of which adds to the last.
+#define RUN(name, k, c, a)                                                                                \
+  PRODUCT(name, THREE_TIMES(TEXT("mma", 16, k, ".row.col", c, a, a, c, "", C4, A4, B2, C4) ";"), 16, k, c, \
+          a, a, c, THRICE)
+#define THREE_TIMES(text) text text text
+RUN(run_of_f16, 16, f32, f16)
+RUN(run_of_u8, 32, s32, u8)
 
 PRODUCT(f64_m8,
         "{ .reg .f64 a, b, c, d; mov.b64 a, " A2 "; mov.b64 b, " B2 "; mov.b64 c, " C2 "; mov.b64 d, {%2,%3};"
@@ -338,7 +346,7 @@ bool tiled() {
     for (layout_t order : {mem_row_major, mem_col_major}) {
       std::vector<char> areas(WARPS * 4 * AREA);
       for (int i = 0; i < WARPS * 4; i++) randomise(&areas[i * AREA], i % 4 < 2 ? F : S, AREA);
-      std::memset(areas.data() + std::max(plan.spoiled, 0) * 4 * AREA, 0xff, plan.spoiled < 0 ? 0 : 2 * AREA);
+      if (plan.spoiled >= 0) std::memset(&areas[plan.spoiled * 4 * AREA], 0xff, 2 * AREA);
       Copy<char> device(areas);
       tiles<M, N, K, Factor, Sum, OrderA, OrderB, BITS[F], Scheduled><<<1, THREADS>>>(device.at, plan, order);
       for (int i = 0; i < WARPS * M * N; i++) {
@@ -394,6 +402,7 @@ bool wmma_accumulator_layout() {
 #define LISTED(name, ...) CASE(name),
 int main(int argc, char **argv) {
   return run_cases(argc, argv,
-                   {PRODUCTS(LISTED, LISTED, LISTED) CASE(f64_m8), CASE(f64_rounding), CASE(ldmatrix_and_movmatrix),
-                    CASE(wmma_halves), CASE(wmma_integers), CASE(wmma_wide_floats), CASE(wmma_accumulator_layout)});
+                   {PRODUCTS(LISTED, LISTED, LISTED) CASE(run_of_f16), CASE(run_of_u8), CASE(f64_m8),
+                    CASE(f64_rounding), CASE(ldmatrix_and_movmatrix), CASE(wmma_halves), CASE(wmma_integers),
+                    CASE(wmma_wide_floats), CASE(wmma_accumulator_layout)});
 }

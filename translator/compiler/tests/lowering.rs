@@ -104,6 +104,61 @@ fn memory_and_modes() {
 }
 
 #[test]
+fn scalar_instructions() {
+    check("scalar.ptx");
+}
+
+/// These use intrinsics that the targets select in different ways.
+#[test]
+fn dot_products_and_rounding_compile_for_every_target() {
+    let ((module, _), toolchain) = (read("scalar.ptx"), toolchain());
+    for target in Target::ALL {
+        for kernel in ["packed_integers", "directed_rounding"] {
+            let lowered = lower(&module, kernel, &Options::new(target)).unwrap();
+            toolchain.compile_object(&lowered.llvm_ir, target).unwrap();
+        }
+    }
+}
+
+#[test]
+fn matrices() {
+    check("matrix.ptx");
+}
+
+#[test]
+fn common_products_use_matrix_cores_wherever_there_are_any() {
+    let ((module, _), toolchain) = (read("matrix.ptx"), toolchain());
+    for target in Target::ALL {
+        let options = Options::for_launch(target, [64, 1, 1], 0);
+        let text = lower(&module, "common_shapes", &options).unwrap().llvm_ir;
+        let declares = |line: &&str| line.starts_with("declare") && line.contains(".mfma.");
+        let cdna = matches!(target, Target::Gfx90a | Target::Gfx942 | Target::Gfx950);
+        let kinds = text.lines().filter(declares).count();
+        assert_eq!(kinds, if cdna { 4 } else { 0 }, "{target}");
+        toolchain.compile_object(&text, target).unwrap();
+    }
+}
+
+#[test]
+fn more_factors_may_be_live_than_there_are_registers() {
+    const FACTORS: usize = 80;
+    let mut text = format!("{HEADER} .entry wide(.param .u64 out) {REGISTERS}");
+    text += &format!(".reg .v2 .b32 %a<{FACTORS}>; ld.param.u64 %d1, [out];");
+    text += "mov.u32 %r1, %tid.x; mad.wide.u32 %d1, %r1, 8, %d1; ld.v2.u32 {%r2,%r3}, [%d1];";
+    for n in 0..FACTORS {
+        text += &format!("ld.v2.u32 %a{n}, [%d1+{}];", 8192 * (n + 1));
+    }
+    for n in (0..FACTORS).chain(0..FACTORS) {
+        text += "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16";
+        text += &format!(" {{%r2,%r3}}, %a{n}, {{%r2}}, {{%r2,%r3}};");
+    }
+    let module = Module::read(text + "st.v2.u32 [%d1], {%r2,%r3}; }").unwrap();
+    let lowered = lower(&module, "wide", &Options::new(Target::Gfx942)).unwrap();
+    let compiled = toolchain().compile_object(&lowered.llvm_ir, Target::Gfx942);
+    compiled.unwrap();
+}
+
+#[test]
 fn refusals() {
     check("refusals.ptx");
 }
@@ -140,7 +195,13 @@ fn a_missing_kernel_is_named() {
 fn mutated_kernels_never_panic() {
     let mut random = fastrand::Rng::with_seed(7);
     let mut lowered = 0;
-    for name in ["barriers.ptx", "warps.ptx", "loops.ptx", "memory.ptx"] {
+    for name in [
+        "barriers.ptx",
+        "warps.ptx",
+        "loops.ptx",
+        "memory.ptx",
+        "scalar.ptx",
+    ] {
         let (module, cases) = read(name);
         let words: Vec<_> = module.text().split_inclusive([' ', '.', ';']).collect();
         for _ in 0..400 {

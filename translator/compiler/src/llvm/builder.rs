@@ -33,6 +33,9 @@ pub struct Environment {
     pub(super) routines: RefCell<BTreeMap<String, String>>,
 }
 
+/// A slot's start, an offset into it, and its size.
+type SlotPlace = (Value, Value, u64);
+
 /// The body of a function under construction.
 pub struct Builder<'a> {
     /// The module that it is part of.
@@ -40,9 +43,11 @@ pub struct Builder<'a> {
     allocas: RefCell<String>,
     code: RefCell<String>,
     names: Cell<u32>,
+    /// How many registers have been handed to the matrix cores as factors.
+    pub matrix_factors: Cell<u64>,
     pub(super) note: RefCell<Option<Note>>,
     /// The latest pointer made into a slot, and what [`Self::slot_around`] says of it.
-    pub(super) into_slot: Cell<Option<(Value, (Value, Value, u64))>>,
+    pub(super) into_slot: Cell<Option<(Value, SlotPlace)>>,
 }
 
 macro_rules! binary_methods {
@@ -71,6 +76,7 @@ impl<'a> Builder<'a> {
             allocas,
             code,
             names: Cell::new(0),
+            matrix_factors: Cell::new(0),
             note: RefCell::default(),
             into_slot: Cell::new(None),
         }

@@ -36,7 +36,8 @@ pub fn accumulate(
 ) -> Vec<Value> {
     let follows = |link: &Link| {
         let mut pairs = link.results.iter().zip(addends);
-        link.layout == *layout && pairs.all(|(&result, &addend)| b.are_same(result, addend))
+        link.layout == *layout
+            && pairs.all(|(&result, &addend)| result.ty == addend.ty && b.are_same(result, addend))
     };
     let start = b.take_note().filter(follows).map(|link| match link.sums {
         Sums::Lone(first, addends) => first.onto(b, Some(&mfma::enter(b, layout, &addends))),

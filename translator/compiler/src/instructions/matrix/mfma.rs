@@ -36,6 +36,12 @@ const TO_D: Route = [2, 3, 4, 5, 0, 1];
 /// The lanes in which MFMA leaves the rows of the upper warp.
 const UPPER_WARP: u64 = 0xff00_ff00_ff00_ff00;
 
+/// LLVM shares a moved factor among the products that use it, but cannot spill it, and crashes if
+/// whole-wave registers run out. So sharing starts afresh after this many factors' registers.
+const SHARING_WINDOW: u64 = 192;
+/// A lane's address repeats after this many bytes.
+const WAVE_BYTES: u64 = 256;
+
 /// An MFMA with a 16 × 16 result, and the type of its factors.
 fn instruction(b: &Builder, element: Element) -> Option<(&'static str, Ty)> {
     Some(match (element.kind(), b.environment.target) {
@@ -51,21 +57,31 @@ fn instruction(b: &Builder, element: Element) -> Option<(&'static str, Ty)> {
     })
 }
 
-/// Moves a value between the lanes of the whole wave.
-fn send(b: &Builder, value: Value, route: Route) -> Value {
+/// Moves a value between the lanes of the whole wave. The `lap` changes nothing but that LLVM
+/// takes the move for a different one.
+fn send(b: &Builder, value: Value, route: Route, lap: u8) -> Value {
     // Counted here, since lanes that run no thread must know their number too.
     let all = Ty::I32.constant(u64::MAX);
     let low = b.call("amdgcn.mbcnt.lo", Ty::I32, &[all, all.like(0)]);
     let own = b.call("amdgcn.mbcnt.hi", Ty::I32, &[all, low]);
     let byte = b.shl(varying_part(b, &route.map(Bit::Lane), own), own.like(2));
+    let byte = b.add(byte, byte.like(u64::from(lap) * WAVE_BYTES));
     b.call("amdgcn.ds.bpermute", Ty::I32, &[byte, value])
 }
 
-/// MFMA's operands for each band of eight rows of A, or columns of B: by step along K, the
-/// addends that make up the operand.
-fn operands(b: &Builder, from: &Fragment, outer: Axis, element: Element, ty: Ty) -> Vec<Steps> {
-    let route = if outer == Axis::M { FROM_A } else { FROM_B };
-    let words = (ty.bits() / 32) as usize;
+/// A register as whole-wave mode may read it. What computed it stays outside that mode.
+fn admit(b: &Builder, word: Value) -> Value {
+    b.intrinsic("amdgcn.set.inactive", &[word, word.ty.undefined()])
+}
+
+/// Marks an edge of whole-wave mode. Left alone, the scheduler mixes products with other work. That
+/// changes EXEC at each step, and keeps many more whole-wave registers live.
+fn keep_apart(b: &Builder) {
+    b.call("amdgcn.sched.barrier", Ty::VOID, &[Ty::I32.constant(0)]);
+}
+
+/// The admitted tiles of a factor, by band of eight rows of A or columns of B, then along K.
+fn bands(b: &Builder, from: &Fragment, outer: Axis, element: Element) -> Vec<Vec<Value>> {
     let along = |axis, step: u32| (0..from.layout.extent(axis)).step_by(step as usize);
     let tile = |band, k| {
         let place = Place::default().with(outer, band).with(Axis::K, k);
@@ -75,30 +91,35 @@ fn operands(b: &Builder, from: &Fragment, outer: Axis, element: Element, ty: Ty)
             Element::U8 => b.xor(word, word.like(0x8080_8080)),
             _ => word,
         };
-        let entered = b.intrinsic("amdgcn.set.inactive", &[word, word.ty.undefined()]);
-        send(b, entered, route)
+        admit(b, word)
     };
+    let depths = || along(Axis::K, QUAD * from.layout.packing());
+    along(outer, TILE)
+        .map(|band| depths().map(|k| tile(band, k)).collect())
+        .collect()
+}
+
+/// For each step along K, the operands of MFMA that add up to a band's part.
+type Steps = Vec<Vec<Value>>;
+
+fn operands(b: &Builder, band: &[Value], route: Route, element: Element, ty: Ty) -> Steps {
+    let words = (ty.bits() / 32) as usize;
+    let lap = (b.matrix_factors.get() / SHARING_WINDOW) as u8;
     let operand = |mut tiles: Vec<Value>| {
         tiles.resize(words, Ty::I32.constant(0));
         b.bitcast(b.vector(&tiles), ty)
     };
     let step = |tiles: &[Value]| {
-        let mut addends = vec![operand(tiles.to_vec())];
+        let sent = tiles.iter().map(|&tile| send(b, tile, route, lap));
+        let mut addends = vec![operand(sent.collect())];
         // MFMA's bytes are signed, so an unsigned x is (x - 128) + 64 + 64.
         if element == Element::U8 {
             addends.extend([operand(vec![Ty::I32.constant(0x4040_4040); tiles.len()]); 2]);
         }
         addends
     };
-    let band = |band| {
-        let depths = along(Axis::K, QUAD * from.layout.packing());
-        let tiles: Vec<_> = depths.map(|k| tile(band, k)).collect();
-        tiles.chunks(words).map(step).collect()
-    };
-    along(outer, TILE).map(band).collect()
+    band.chunks(words).map(step).collect()
 }
-
-type Steps = Vec<Vec<Value>>;
 
 /// MFMA's results, by band of A and band of B.
 pub type Tiles = HashMap<[usize; 2], Value>;
@@ -121,11 +142,20 @@ impl Factors {
     ) -> Option<Self> {
         let (name, ty) =
             instruction(b, elements[0]).filter(|_| result.extent(Axis::Product) == 1)?;
+        let sides = [(0, Axis::M), (1, Axis::N)];
+        let admitted = sides.map(|(n, outer)| bands(b, &factors[n], outer, elements[n]));
+        keep_apart(b);
+        let [rows, columns] = [(0, FROM_A), (1, FROM_B)].map(|(n, route)| {
+            let band = |band: &Vec<_>| operands(b, band, route, elements[n], ty);
+            admitted[n].iter().map(band).collect()
+        });
+        let registers = admitted.iter().flatten().flatten().count() as u64;
+        b.matrix_factors.set(b.matrix_factors.get() + registers);
         Some(Self {
             name: format!("amdgcn.mfma.{name}"),
             sums: elements[0].sum().times(4),
-            rows: operands(b, &factors[0], Axis::M, elements[0], ty),
-            columns: operands(b, &factors[1], Axis::N, elements[1], ty),
+            rows,
+            columns,
         })
     }
 
@@ -155,17 +185,17 @@ fn position(layout: &Layout, number: u32) -> ([usize; 2], usize) {
 
 /// The tiles that [`leave`] would make these elements of.
 pub fn enter(b: &Builder, layout: &Layout, elements: &[Value]) -> Tiles {
-    let sent = |value: Value| {
-        let word = b.bitcast(value, Ty::I32);
-        let entered = b.intrinsic("amdgcn.set.inactive", &[word, word.ty.undefined()]);
-        b.bitcast(send(b, entered, FROM_A), value.ty)
-    };
+    let word = |&value: &Value| admit(b, b.bitcast(value, Ty::I32));
+    let words: Vec<_> = elements.iter().map(word).collect();
+    keep_apart(b);
+    let sent = |word| b.bitcast(send(b, word, FROM_A, 0), elements[0].ty);
     // An accumulator's elements come in pairs of neighbours.
     let tile = |(number, pair): (u32, &[Value])| {
-        let [x, y] = [pair[0], pair[1]].map(sent);
-        (position(layout, number).0, b.vector(&[x, y, x, y]))
+        let both = b.bitcast(b.vector(&[pair[0], pair[1]].map(sent)), Ty::I64);
+        let twice = b.bitcast(b.vector(&[both; 2]), elements[0].ty.times(4));
+        (position(layout, number).0, twice)
     };
-    (0..).step_by(2).zip(elements.chunks(2)).map(tile).collect()
+    (0..).step_by(2).zip(words.chunks(2)).map(tile).collect()
 }
 
 /// This lane's elements of MFMA's results.
@@ -176,8 +206,15 @@ pub fn leave(b: &Builder, layout: &Layout, tiles: &Tiles) -> Vec<Value> {
         let (bands, index) = position(layout, number);
         let both = b.elements(tiles[&bands]);
         let own = b.select(upper, both[2 + index], both[index]);
-        let home = send(b, b.bitcast(own, Ty::I32), TO_D);
-        b.bitcast(b.intrinsic("amdgcn.strict.wwm", &[home]), own.ty)
+        (send(b, b.bitcast(own, Ty::I32), TO_D, 0), own.ty)
     };
-    (0..layout.elements()).map(element).collect()
+    let home: Vec<_> = (0..layout.elements()).map(element).collect();
+    keep_apart(b);
+    // Leaving the mode is a copy, and one instruction copies two registers.
+    let release = |pair: &[(Value, Ty)]| {
+        let both = b.bitcast(b.vector(&[pair[0].0, pair[1].0]), Ty::I64);
+        let both = b.intrinsic("amdgcn.strict.wwm", &[both]);
+        b.elements(b.bitcast(both, pair[0].1.times(2)))
+    };
+    home.chunks(2).flat_map(release).collect()
 }
