@@ -1,6 +1,6 @@
 //! Takes a library's kernels through the stages, on all cores.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 use std::{fs, thread};
@@ -53,7 +53,10 @@ pub fn run(library: &str, file: &[u8], args: &Args, llvm: &Llvm) -> Result<Tally
     let sample: Vec<_> = std::mem::take(&mut *survey.sample.lock())
         .into_values()
         .collect();
-    on_all_cores(&sample, |_, kernel| survey.compile(kernel))?;
+    on_all_cores(&sample, |_, kernel| {
+        survey.compile(kernel);
+        Ok(())
+    })?;
     Ok(survey.tally.into_inner())
 }
 
@@ -138,23 +141,30 @@ impl Survey<'_> {
         Ok(())
     }
 
-    fn compile(&self, Lowered { label, llvm_ir }: &Lowered) -> Result<()> {
+    fn compile(&self, Lowered { label, llvm_ir }: &Lowered) {
         let toolchain = &self.llvm.toolchain;
+        let start = Instant::now();
         let code = self.timed("compile", || toolchain.compile(llvm_ir, Target::Gfx942));
         let loaded = code.map_err(anyhow::Error::from);
-        let loaded = loaded.and_then(|code| Ok(CodeObject::load(&code)?));
-        let mut tally = self.tally.lock();
-        match loaded.map(|object| object.unknown_instructions()) {
-            Err(error) => tally.note("not compiled", &error.to_string(), label),
-            Ok(unknown) if unknown.is_empty() => tally.runnable += 1,
-            Ok(unknown) => {
+        let faults = match loaded.and_then(|code| Ok(CodeObject::load(&code)?)) {
+            Err(error) => BTreeSet::from([error.to_string()]),
+            Ok(object) => {
+                let unknown = object.unknown_instructions();
                 let opcodes = unknown.iter().filter_map(|what| what.split(',').next());
-                for opcode in opcodes.collect::<std::collections::BTreeSet<_>>() {
-                    tally.note("unknown to the emulator", opcode, label);
-                }
+                opcodes
+                    .map(|it| format!("the emulator lacks {it}"))
+                    .collect()
             }
+        };
+        // This stage is slow, so it shows each result as it comes.
+        let seconds = start.elapsed().as_secs_f64();
+        let verdict = faults.first().map_or("ok", String::as_str);
+        eprintln!("{seconds:>6.1} s  {label:<80.80}  {verdict}");
+        let mut tally = self.tally.lock();
+        tally.runnable += usize::from(faults.is_empty());
+        for fault in &faults {
+            tally.note("not runnable", fault, label);
         }
-        Ok(())
     }
 }
 

@@ -177,9 +177,37 @@ bool half_warps_loop_apart() {
   return runs(skipping, 96, [](int t) { return (((t ^ 16) | 1) * 2 - 1) * (t & 16 ? 2 : 1); });
 }
 
+// Warps take different barriers, a different number of shuffles, and part and join in between.
+__global__ void alternating(int *out) {
+  extern __shared__ int cells[];
+  int t = threadIdx.x, value = t;
+#pragma unroll 1
+  for (int round = 0; round < 3; round++) {
+    if ((t / 32 + round) % 2) {
+      cells[t] = value = __shfl_xor_sync(~0u, value, 1);
+      asm volatile("bar.sync 0; // odd" ::: "memory");
+    } else {
+      cells[t] = value;
+      asm volatile("bar.sync 0; // even" ::: "memory");
+    }
+    if (t % 3) value += *(volatile int *)&cells[t ^ 32];
+    value = __shfl_xor_sync(~0u, value, 2);
+    __syncthreads();
+  }
+  out[t] = value;
+}
+int alternated(int t, int rounds) {
+  if (rounds == 0) return t;
+  auto cell = [=](int i) { return alternated(i ^ (i / 32 + rounds - 1) % 2, rounds - 1); };
+  return cell(t ^ 2) + ((t ^ 2) % 3 ? cell(t ^ 34) : 0);
+}
+bool whole_warps_at_different_barriers() {
+  return runs(alternating, 128, [](int t) { return alternated(t, 3); });
+}
+
 int main(int argc, char **argv) {
   return run_cases(argc, argv,
                    {CASE(calls), CASE(generic_pointers), CASE(atomics_and_counts), CASE(lanes_meet_from_two_branches),
                     CASE(counted_barriers_and_exits), CASE(waits_and_exits_in_recursion), CASE(leavers_store_first),
-                    CASE(half_warps_loop_apart)});
+                    CASE(half_warps_loop_apart), CASE(whole_warps_at_different_barriers)});
 }

@@ -38,6 +38,15 @@ impl From<Obstacle> for Refusal {
     }
 }
 
+/// The lanes that are to run as one, with no yield among them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    /// Both warps: nothing yields.
+    Wave,
+    /// Each warp: barriers and waiting loops yield, and warp instructions need not.
+    Warp,
+}
+
 /// A point where lanes may wait.
 struct Meeting {
     block: BlockId,
@@ -48,7 +57,8 @@ struct Meeting {
     obstacle: Obstacle,
 }
 
-/// Proves that a kernel, into which all that may wait has been inlined, can run in lockstep.
+/// Proves that a kernel, into which all that may wait has been inlined, can run each `unit` in
+/// lockstep.
 ///
 /// `rows` says that no warp spans two rows of the block. Returns the headers of the loops whose
 /// iterations the proof needs lanes to start together.
@@ -56,6 +66,7 @@ pub fn prove_lockstep(
     kernel: &Function,
     observers: &[bool],
     rows: bool,
+    unit: Unit,
 ) -> Result<Vec<BlockId>, Refusal> {
     let whole = Graph::of(kernel);
     let meetings = meetings(kernel, &whole, observers)?;
@@ -69,8 +80,13 @@ pub fn prove_lockstep(
 
     let contested =
         LazyCell::new(|| rivals::contested(kernel, &whole, &graph, &uniformity, &stores));
-    let apart = |&&Meeting { block, needs, .. }: &&Meeting| {
-        uniformity.control[block] > needs && (needs == Spread::Wave || contested[block])
+    let together = match unit {
+        Unit::Wave => Spread::Wave,
+        Unit::Warp => Spread::Warp,
+    };
+    let apart = |&&Meeting { block, needs, .. }: &&Meeting| match needs {
+        Spread::Wave => uniformity.control[block] > together,
+        _ => uniformity.control[block] > needs && contested[block],
     };
     if let Some(meeting) = meetings.iter().find(apart) {
         return Err(meeting.obstacle.into());
@@ -78,7 +94,10 @@ pub fn prove_lockstep(
 
     // Lanes with stores still to do may not part from those that go on to count on them.
     let mut refusal: Option<Refusal> = None;
-    for needs in [Spread::Wave, Spread::Warp] {
+    for needs in [Spread::Wave, Spread::Warp]
+        .into_iter()
+        .filter(|&it| it >= together)
+    {
         let counting = || {
             meetings
                 .iter()
@@ -111,14 +130,22 @@ pub fn prove_lockstep(
         return Err(refusal);
     }
 
-    let meets =
-        |cycle: &crate::ir::Loop| meetings.iter().any(|meeting| cycle.contains(meeting.block));
-    Ok(graph
-        .loops()
-        .into_iter()
-        .filter(meets)
-        .map(|cycle| cycle.header)
-        .collect())
+    let mut headers = Vec::new();
+    for cycle in graph.loops() {
+        let mut inside = meetings
+            .iter()
+            .filter(|it| cycle.contains(it.block))
+            .peekable();
+        headers.extend(inside.peek().map(|_| cycle.header));
+        // A loop around a yield may yield on its way back too, and no warp may be split by that.
+        if unit == Unit::Warp
+            && let Some(meeting) = inside.find(|it| it.needs == Spread::Wave)
+            && (uniformity.control[cycle.header] > together || !graph.is_reducible(&cycle))
+        {
+            return Err(meeting.obstacle.into());
+        }
+    }
+    Ok(headers)
 }
 
 fn meetings(

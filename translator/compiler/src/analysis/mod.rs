@@ -9,5 +9,5 @@ mod rivals;
 mod uniformity;
 mod waiting;
 
-pub use lockstep::{Obstacle, Refusal, prove_lockstep};
+pub use lockstep::{Obstacle, Refusal, Unit, prove_lockstep};
 pub use waiting::waiting_loops;

@@ -3,36 +3,40 @@
 use super::{Context, inline, schedule, tails};
 use crate::{
     Lowering, Result,
-    analysis::{self, Obstacle, Refusal},
-    ir::{BlockId, Function, KERNEL, Program},
+    analysis::{self, Obstacle, Refusal, Unit},
+    ir::{Function, KERNEL, Program},
 };
 
 pub fn run(program: &mut Program, context: &Context) -> Result<()> {
     let observers = inline::observers(program);
     let kernel = &mut program.functions[KERNEL];
-    let reason = match prove(kernel, &observers, context.options.whole_warp_rows) {
+    let (rows, forced) = (
+        context.options.whole_warp_rows,
+        context.options.force_scheduled,
+    );
+    let reason = match prove(kernel, &observers, rows, Unit::Wave) {
         Err(Obstacle { pos, what }) => {
             format!("line {}: {what}", context.module.location(pos).line)
         }
-        Ok(_) if context.options.force_scheduled => "it was asked for".to_owned(),
-        Ok(headers) => {
-            // Left alone, LLVM may split such a loop in two and let lanes get iterations apart.
-            for header in headers {
-                let block = &mut kernel.blocks[header];
-                block.instructions.insert(0, schedule::converge(block.pos));
-            }
-            return Ok(());
-        }
+        Ok(()) if forced => "it was asked for".to_owned(),
+        Ok(()) => return Ok(()),
     };
+    // A yield at each of a kernel's hundreds of `mma` would cost more than all its other code.
+    let whole_warps = !forced && prove(kernel, &observers, rows, Unit::Warp).is_ok();
     program.lowering = Lowering::Scheduled { reason };
-    schedule::run(kernel, &mut program.shared, &observers);
+    schedule::run(kernel, &mut program.shared, &observers, whole_warps);
     Ok(())
 }
 
-/// Proves lockstep for the kernel as it is, or else for an equal one that takes its place.
-fn prove(kernel: &mut Function, observers: &[bool], rows: bool) -> Result<Vec<BlockId>, Obstacle> {
-    let prove = |kernel: &Function| analysis::prove_lockstep(kernel, observers, rows);
-    prove(kernel).or_else(|Refusal { obstacle, exits }| {
+/// Proves lockstep for the kernel or an equal one, and leaves it in the form that the proof needs.
+fn prove(
+    kernel: &mut Function,
+    observers: &[bool],
+    rows: bool,
+    unit: Unit,
+) -> Result<(), Obstacle> {
+    let prove = |kernel: &Function| analysis::prove_lockstep(kernel, observers, rows, unit);
+    let headers = prove(kernel).or_else(|Refusal { obstacle, exits }| {
         if exits.is_empty() {
             return Err(obstacle);
         }
@@ -40,5 +44,11 @@ fn prove(kernel: &mut Function, observers: &[bool], rows: bool) -> Result<Vec<Bl
         let headers = prove(&mended).map_err(|refusal| refusal.obstacle)?;
         *kernel = mended;
         Ok(headers)
-    })
+    })?;
+    // Left alone, LLVM may split such a loop in two and let lanes get iterations apart.
+    for header in headers {
+        let block = &mut kernel.blocks[header];
+        block.instructions.insert(0, schedule::converge(block.pos));
+    }
+    Ok(())
 }

@@ -41,8 +41,14 @@ struct Scheduler<'f> {
     yields: Vec<Yield>,
 }
 
-/// Rewrites a kernel into which all that may wait has been inlined.
-pub fn run(kernel: &mut Function, shared: &mut SharedLayout, observers: &[bool]) {
+/// Rewrites a kernel into which all that may wait has been inlined. With `whole_warps` it has been
+/// proved that no warp is ever split at a yield, so warp instructions run where they stand.
+pub fn run(
+    kernel: &mut Function,
+    shared: &mut SharedLayout,
+    observers: &[bool],
+    whole_warps: bool,
+) {
     counters::replace_barriers(kernel, shared);
     let waiting = analysis::waiting_loops(kernel, &Graph::of(kernel), observers);
     let waiting: Vec<_> = waiting.iter().map(|cycle| cycle.header).collect();
@@ -57,7 +63,7 @@ pub fn run(kernel: &mut Function, shared: &mut SharedLayout, observers: &[bool])
         kinds,
         yields,
     };
-    scheduler.yield_at_meetings();
+    scheduler.yield_at_meetings(whole_warps);
     scheduler.yield_in_loops(&waiting);
     carriers::share(scheduler.kernel, &scheduler.yields, own_registers);
     scheduler.build_rounds();
@@ -71,14 +77,15 @@ impl Scheduler<'_> {
         self.kernel.blocks[block].instructions.push(copy);
     }
 
-    fn yield_at_meetings(&mut self) {
+    fn yield_at_meetings(&mut self, whole_warps: bool) {
+        let yields = |instruction: &Instruction| match instruction.meaning() {
+            Meaning::Warp(_) => !whole_warps,
+            meaning => meaning.synchronises(),
+        };
         let mut pending = Graph::of(self.kernel).order;
         while let Some(from) = pending.pop() {
             let instructions = &self.kernel.blocks[from].instructions;
-            let Some(index) = instructions
-                .iter()
-                .rposition(|i| i.meaning().synchronises())
-            else {
+            let Some(index) = instructions.iter().rposition(yields) else {
                 continue;
             };
             let (site, resume) = self.kernel.split(from, index);
@@ -163,18 +170,14 @@ impl Scheduler<'_> {
             }
             resumes[header] = true;
             let unbroken = graph.reached([header], |block| cycle.contains(block) && !yields[block]);
-            let latches: Vec<_> = cycle
-                .latches
-                .iter()
-                .filter(|latch| unbroken.contains(latch))
-                .collect();
-            if latches.is_empty() {
+            if !cycle.latches.iter().any(|latch| unbroken.contains(latch)) {
                 continue;
             }
             let pos = self.kernel.blocks[header].pos;
             let resume = self.kernel.block(pos, Terminator::Jump(header));
             let from = self.kernel.block(pos, Terminator::Jump(resume));
-            for &latch in latches {
+            // All ways back yield alike, so lanes that take different ones resume together.
+            for &latch in &cycle.latches {
                 self.kernel.blocks[latch]
                     .terminator
                     .retarget(|to| if to == header { from } else { to });
