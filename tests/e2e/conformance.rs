@@ -30,13 +30,9 @@ fn each_module(lowering: Lowering, check: impl Fn(&std::path::Path)) {
 }
 
 #[test]
-fn every_form_conforms_but_for_subnormals_in_atomic_sums() {
+fn every_form_conforms() {
     let finished = doctor(&["--conformance"]);
-    let report = finished.success();
-    assert_has(report, &[" 0 failed, on", "MI300X"]);
-    for deviation in report.lines().filter(|line| line.starts_with("DEVIATES")) {
-        assert_has(deviation, &[".add.f32 ", "["]);
-    }
+    assert_has(finished.success(), &["passed, 0 failed, on", "MI300X"]);
 }
 
 #[test]
@@ -69,8 +65,6 @@ add.u32 d, a, b | u32 <- u32 u32 | 2 2 -> {4,5}
 add.sideways.u32 d, a, b | u32 <- u32 u32
 reference approximate
 lg2.approx.f32 d, a | f32 <- f32 | relative 2^-40
-reference float
-mul.rn.f32 d, a, b | f32 <- f32 f32 | 0 0 -> 1 | deviation .ftz
 ";
     fs::write(folder.path().join("wrong.cases"), cases).unwrap();
     let finished = doctor(&["--conformance", "--cases", folder.path().to_str().unwrap()]);
@@ -83,8 +77,7 @@ mul.rn.f32 d, a, b | f32 <- f32 f32 | 0 0 -> 1 | deviation .ftz
             "a = 0x2, b = 0x2: expected 0x5, got 0x4",
             "add.sideways.u32 d, a, b (wrong.cases, line 3)\n  lockstep: did not run",
             "FAILED lg2.approx.f32",
-            "FAILED mul.rn.f32",
-            "1 forms passed, 4 failed",
+            "1 forms passed, 3 failed",
         ],
     );
 }

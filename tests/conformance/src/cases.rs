@@ -159,13 +159,8 @@ impl Reader<'_> {
             reference: self.reference.ok_or("no `reference` line comes before")?,
             tolerances: Vec::new(),
             example: None,
-            deviation: None,
         };
         for field in fields {
-            if let Some(modifier) = field.strip_prefix("deviation .") {
-                form.deviation = Some(modifier.into());
-                continue;
-            }
             match field.split_once("->") {
                 Some((inputs, results)) => form.example = Some(example(&form, inputs, results)?),
                 None => form.tolerances.push(tolerance(field).ok_or(

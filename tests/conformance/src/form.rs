@@ -173,8 +173,6 @@ pub struct Form {
     /// The first whose domain has the input applies.
     pub tolerances: Vec<Tolerance>,
     pub example: Option<Example>,
-    /// A modifier that Telewarp is known to act as if the form had.
-    pub deviation: Option<String>,
 }
 
 impl Form {

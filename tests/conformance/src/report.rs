@@ -58,30 +58,26 @@ pub struct Report {
     pub(crate) forms: usize,
     pub(crate) passed: usize,
     pub(crate) counts: Counts,
-    /// Forms that differ from the specification in just the way that their cases record.
-    pub(crate) deviations: Vec<Finding>,
     pub(crate) failures: Vec<Finding>,
     /// Why the device could no longer be used.
     pub(crate) stopped: Option<driver::Error>,
 }
 
 impl Report {
-    /// Whether every form ran, and conformed but for its known deviation.
+    /// Whether every form ran, and conformed.
     pub fn passed(&self) -> bool {
-        self.failures.is_empty() && self.done() == self.forms
+        self.passed == self.forms
     }
 
     fn done(&self) -> usize {
-        self.passed + self.deviations.len() + self.failures.len()
+        self.passed + self.failures.len()
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (verdict, findings) in [("DEVIATES", &self.deviations), ("FAILED", &self.failures)] {
-            findings
-                .iter()
-                .try_for_each(|finding| write!(f, "{verdict} {finding}"))?;
+        for finding in &self.failures {
+            write!(f, "FAILED {finding}")?;
         }
         if let Some(error) = &self.stopped {
             let rest = self.forms - self.done();
@@ -92,10 +88,7 @@ impl fmt::Display for Report {
             f,
             "{compared} results compared, {open} left open by the specification"
         )?;
-        write!(f, "{} forms passed, ", self.passed)?;
-        if !self.deviations.is_empty() {
-            write!(f, "{} deviate as known, ", self.deviations.len())?;
-        }
-        write!(f, "{} failed, on {}", self.failures.len(), self.device)
+        let (passed, failed, device) = (self.passed, self.failures.len(), &self.device);
+        write!(f, "{passed} forms passed, {failed} failed, on {device}")
     }
 }

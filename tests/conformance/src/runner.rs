@@ -84,15 +84,8 @@ fn run(device: &mut Device, forms: &[Form], report: &mut Report) -> Result<(), E
         let outputs = |lowering: usize, thread| kernel.outputs(&buffers[lowering], index, thread);
         let samples = kernel.samples(index);
         let faults = compare(form, samples, outputs, &mut report.counts);
-        let is_explained_by = |modifier: &String| {
-            let mut deviant = form.clone();
-            deviant.words.insert(1, modifier.clone());
-            compare(&deviant, samples, outputs, &mut Counts::default()).is_empty()
-        };
         if faults.is_empty() {
             report.passed += 1;
-        } else if form.deviation.as_ref().is_some_and(is_explained_by) {
-            report.deviations.push(Finding::new(form, faults));
         } else {
             report.failures.push(Finding::new(form, faults));
         }

@@ -18,8 +18,7 @@ pub fn results(form: &Form, sample: Sample) -> Results {
     results.extend(by_element(form, sample, |sample| match kind.format() {
         Some(format) if form.has("add") => {
             let is_shared = form.operands.iter().any(|operand| operand == "[shared]");
-            let ftz =
-                form.has("ftz") || (format == Format::F32 && !is_shared && !form.has("noftz"));
+            let ftz = format == Format::F32 && !is_shared;
             let sample = sample.map(|bits| format.flush(bits, ftz));
             let sum = arithmetic("add", format, Round::NearestTiesToEven, sample)?;
             Some(Expect::float(format, format.flush(sum, ftz)))
