@@ -195,12 +195,15 @@ impl Strided {
         // What differs between lanes is the same for all pieces, and the rest is often constant.
         let (first, lane) = (layout.place(0), b.lane());
         let [line, along] = self.axes.map(|it| varying_part(b, &first[it], lane));
-        let own = b.add(lines(line), bytes(along));
+        // Summed as integers, so that LLVM can move a constant in `start` into the instruction.
+        let within = b.add(lines(line), bytes(along));
+        let own = b.add(b.cast("ptrtoint", start, index), within);
         let address = |number| {
             let place = layout.place(number);
             let fixed = |axis| lane.like(fixed_part(&place[axis]).into());
             let [line, along] = self.axes.map(fixed);
-            b.offset(b.offset(start, b.add(own, lines(line))), bytes(along))
+            let address = b.add(b.add(own, lines(line)), bytes(along));
+            b.cast("inttoptr", address, start.ty)
         };
         let numbers = (0..layout.elements()).step_by(run as usize);
         (Ty::int(run * layout.bits), numbers.map(address).collect())
