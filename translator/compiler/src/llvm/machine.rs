@@ -242,7 +242,7 @@ impl Builder<'_> {
         scope: Scope,
         ordering: Ordering,
     ) -> Value {
-        // Kernels only ever see device memory, and PTX lets atomic sums flush subnormals. Without
+        // Kernels only ever see device memory, and callers see to subnormals themselves. Without
         // these promises LLVM falls back on loops.
         let promises = "!amdgpu.no.fine.grained.memory !{}, !amdgpu.ignore.denormal.mode !{}";
         let access = format_args!("{pointer}, {value} {scope} {ordering}");
