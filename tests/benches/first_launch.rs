@@ -12,7 +12,7 @@ use telewarp_tests::{Finished, Running, descendants, is_alive, telewarp};
 use tempfile::TempDir;
 
 /// With 1,278 kernels, this makes 33 MB.
-const STEPS_PER_KERNEL: usize = 119;
+const STEPS_PER_KERNEL: usize = 127;
 
 fn main() {
     println!("From cuModuleLoadData to the first kernel's result, on the emulator; medians of 3.");
