@@ -61,11 +61,12 @@ fn exit_depends(
                         || spaces.contains(&Space::Generic)
                         || space == Space::Generic && !spaces.is_empty()
                 };
-                let depends = observes(instruction)
-                    || controlled.contains(&id)
+                let fed = controlled.contains(&id)
                     || instruction
                         .reads()
-                        .any(|register| registers.contains(&register))
+                        .any(|register| registers.contains(&register));
+                let depends = fed
+                    || observes(instruction)
                     || instruction.spaces().any(reloads)
                         && meaning != Meaning::Access(Access::Store)
                     || meaning == Meaning::Call && !spaces.is_empty();
@@ -76,7 +77,8 @@ fn exit_depends(
                 match meaning {
                     Meaning::Fence => spaces.extend([Space::Global, Space::Shared]),
                     Meaning::Call => spaces.extend([Space::Generic]),
-                    Meaning::Access(Access::Store) => spaces.extend(instruction.spaces()),
+                    // An atomic passes on what it is given, as a store does, but not what it finds.
+                    _ if fed && meaning.writes() => spaces.extend(instruction.spaces()),
                     _ => {}
                 }
             }

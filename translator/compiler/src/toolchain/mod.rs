@@ -20,13 +20,17 @@ use crate::Target;
 /// The oldest major version of LLVM that reads our IR.
 pub const OLDEST_LLVM: u32 = 19;
 
-const COMPILE_FLAGS: [&str; 12] = [
+const COMPILE_FLAGS: [&str; 14] = [
     "--no-default-config",
     "--target=amdgcn-amd-amdhsa",
     "-mcode-object-version=5",
     "-mwavefrontsize64",
     "-nogpulib",
     "-O3",
+    // LLVM may peel off a loop's last iteration, which is not the same one for all lanes. They
+    // would run its barriers and warp instructions with the wrong partners.
+    "-mllvm",
+    "-unroll-peel-max-count=0",
     // Release builds of clang trust their input, and may then compile invalid IR to anything.
     "-fverify-intermediate-code",
     // One process, so that the caps and the death signal reach the one that does the work.
