@@ -10,8 +10,10 @@ use crate::format::{Format, quad, with_soft_float};
 
 pub fn results(form: &Form, sample: Sample) -> Results {
     let format = form.type_from_end(0)?.format()?;
+    // ptxas ignores `.ftz` on a rounded reciprocal of a double, the only such form that it takes.
+    let flushes = form.has("ftz") && !form.has("f64");
     by_element(form, sample, |sample| {
-        let sample = sample.map(|bits| format.flush(bits, form.has("ftz")));
+        let sample = sample.map(|bits| format.flush(bits, flushes));
         let [a, b, ..] = sample;
         let bits = match form.opcode() {
             "abs" => format.magnitude(a),
@@ -21,7 +23,7 @@ pub fn results(form: &Form, sample: Sample) -> Results {
             "sqrt" => format.round(square_root(format.value(a)), rounding(form)),
             name => arithmetic(name, format, rounding(form), sample)?,
         };
-        Some(finish(form, format, format.flush(bits, form.has("ftz"))))
+        Some(finish(form, format, format.flush(bits, flushes)))
     })
 }
 

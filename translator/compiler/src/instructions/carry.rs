@@ -34,6 +34,10 @@ pub fn decode(d: &mut Decoder, carries_out: bool) -> Result<()> {
         "sub" | "subc" => (Carrying::Subtract, 2),
         "mad" | "madc" => {
             let part = d.require(&[("lo", Part::Low), ("hi", Part::High)])?;
+            if part == Part::High && ty == Type::S32 && !carries_out {
+                // ptxas takes `.sat` here, and makes the same machine code as without it.
+                d.flag("sat");
+            }
             (Carrying::MultiplyAdd(part, is_signed(ty)), 3)
         }
         _ => return Err(d.unsupported()),

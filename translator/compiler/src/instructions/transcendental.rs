@@ -87,6 +87,10 @@ pub fn divide(d: &mut Decoder) -> Result<()> {
 fn decode(d: &mut Decoder, kind: Kind, types: &[&[Type]], accuracies: Accuracies) -> Result<()> {
     let (accuracy, format) = (d.require(accuracies)?, Format::decode(d, types)?);
     let coarse = accuracy == Accuracy::Approximate && d.flag("ftz");
+    if kind == Kind::Reciprocal && format.ty == Type::F64 && !coarse {
+        // ptxas takes `.ftz` with a rounding mode, and makes the same machine code as without it.
+        d.flag("ftz");
+    }
     let inputs = if kind == Kind::Divide { 2 } else { 1 };
     d.simple(
         Function {
