@@ -78,6 +78,11 @@ pub struct Limits {
     pub heap_bytes: u64,
 }
 
+impl Limits {
+    /// The most stack that a thread gets, whatever is asked for. It is HIP's limit.
+    pub const MOST_STACK_BYTES: u64 = 16 << 10;
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

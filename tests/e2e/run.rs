@@ -93,3 +93,13 @@ fn the_installation_can_be_moved() {
         .args(["launches", "3"]);
     assert_eq!(Finished::from(&mut command).success(), "3\n");
 }
+
+#[test]
+fn a_stack_that_cannot_be_given_is_warned_of() {
+    let warns = |bytes: &str| {
+        let finished = Finished::from(run(&[], program::probe()).args(["stack", bytes]));
+        finished.success();
+        finished.stderr.contains("a thread gets 16384 at most")
+    };
+    assert_eq!([warns("16384"), warns("16385")], [false, true]);
+}

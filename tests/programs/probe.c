@@ -7,6 +7,7 @@
 //   probe hold MIB            allocates, prints "holding", and launches once per line of input
 //   probe spin                starts a kernel that never ends, prints "spinning", and waits
 //   probe fault               launches a kernel on a wild pointer, and prints the result
+//   probe stack BYTES         sets the limit of a thread's stack
 //   probe load FILE KERNEL    loads an image and finds a kernel in it, and prints the result
 #include <cuda.h>
 #include <stdio.h>
@@ -132,6 +133,8 @@ int main(int argc, char **argv) {
   } else if (!strcmp(action, "fault")) {
     launch(kernel(PTX, "bump"), 0x1000);
     check(cuCtxSynchronize());
+  } else if (!strcmp(action, "stack") && argc == 3) {
+    check(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, atoi(argv[2])));
   } else if (!strcmp(action, "load") && argc == 4) {
     load(argv[2], argv[3]);
   } else {

@@ -1,12 +1,11 @@
 //! Finding the GPUs.
 
+use telewarp_protocol::command::Limits;
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::{Failure, FailureKind};
 
 use crate::hip::{self, call, hipDeviceProp_tR0600, hipLimit_t};
 
-/// HIP gives a kernel that recurses no more stack than this, whatever its limit says.
-const MAX_STACK_BYTES: u64 = 16 << 10;
 /// Programs size their stacks for NVIDIA's frames, and AMD's calling convention saves more.
 const STACK_MARGIN: u64 = 4;
 
@@ -48,7 +47,9 @@ fn describe(device: i32) -> Result<DeviceInfo, Failure> {
 
 pub fn set_stack_size(device: u32, bytes: u64) -> Result<(), Failure> {
     hip::use_device(device)?;
-    let bytes = bytes.saturating_mul(STACK_MARGIN).min(MAX_STACK_BYTES);
+    let bytes = bytes
+        .saturating_mul(STACK_MARGIN)
+        .min(Limits::MOST_STACK_BYTES);
     let limit = hipLimit_t::hipLimitStackSize;
     // SAFETY: HIP checks the value.
     unsafe { call!(hipDeviceSetLimit(limit, bytes as usize)) }

@@ -4,7 +4,7 @@ use telewarp_protocol::command::{Limits, SetLimits};
 use telewarp_protocol::handle::ContextId;
 
 use super::Context;
-use crate::{Error, Result};
+use crate::{Error, Result, log};
 
 const ALL_FLAGS: u32 = 0xff;
 const SCHEDULING_FLAGS: u32 = 0x07;
@@ -72,6 +72,14 @@ impl Context {
                 return Err(Error::InvalidValue);
             }
             value = value.next_multiple_of(STACK_ALIGNMENT);
+            // No refusal, because programs ask for far more than their kernels use.
+            if value > Limits::MOST_STACK_BYTES {
+                log::say_once(format_args!(
+                    "a stack of {value} bytes was asked for, but a thread gets {} at most: \
+                     a kernel that recurses deeper will fault or give wrong results",
+                    Limits::MOST_STACK_BYTES
+                ));
+            }
         }
         let mut settings = self.settings.lock();
         if limit <= MALLOC_HEAP_SIZE {
