@@ -3,9 +3,6 @@
 use telewarp_ptx::Kernel;
 use telewarp_translator::{MAX_BLOCK_THREADS, Options, Target};
 
-/// The block that most launches have the variant of.
-const USUAL_BLOCK_THREADS: u32 = 256;
-
 #[derive(clap::Args)]
 pub struct Variant {
     /// The AMD GPU to translate for
@@ -21,7 +18,7 @@ pub struct Variant {
 impl Variant {
     pub fn options(&self, kernel: &Kernel) -> Options {
         let block = kernel.required_threads.or(self.block);
-        Options::for_launch(self.target, block.unwrap_or([USUAL_BLOCK_THREADS, 1, 1]), 0)
+        Options::for_launch(self.target, block.unwrap_or(kernel.usual_block()), 0)
     }
 }
 

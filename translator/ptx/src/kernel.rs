@@ -32,6 +32,15 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The block to get ready for before any launch has shown one: what the kernel requires, or
+    /// else the size that most programs choose, within the kernel's bounds.
+    pub fn usual_block(&self) -> [u32; 3] {
+        const USUAL_THREADS: u32 = 256;
+        let threads = |extents: [u32; 3]| extents.into_iter().fold(1, u32::saturating_mul);
+        let most = self.max_threads.map_or(USUAL_THREADS, threads);
+        (self.required_threads).unwrap_or([most.clamp(1, USUAL_THREADS), 1, 1])
+    }
+
     pub(crate) fn of(function: &Function) -> Parsed<Self> {
         let (mut end, mut align) = (0u64, 1);
         let mut params = Vec::with_capacity(function.signature.params.len());

@@ -231,15 +231,13 @@ impl Function {
 
     /// Has the worker translate and load it, before any launch has shown its shape.
     pub fn load(&self) -> Result<&KernelFacts> {
-        const USUAL_BLOCK_THREADS: u32 = 256;
         if let Some(facts) = self.facts.get() {
             return Ok(facts);
         }
-        let usual = [self.kernel.max_threads().min(USUAL_BLOCK_THREADS), 1, 1];
-        let required = self.kernel.signature.required_threads;
+        let usual = self.kernel.signature.usual_block();
         let shape = Shape {
             grid: [1; 3],
-            block: required.map_or(usual, |axes| axes.map(|axis| axis.min(BLOCK_THREADS))),
+            block: usual.map(|axis| axis.min(BLOCK_THREADS)),
             dynamic_shared_bytes: 0,
         };
         let _loading = self.loading.lock();
