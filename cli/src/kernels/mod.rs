@@ -16,12 +16,10 @@ use std::{panic, thread};
 use anyhow::{Context, Result, ensure};
 use telewarp_ptx::image::{self, Embedded};
 use telewarp_ptx::{ImageError, Module, limits};
+use telewarp_translator::STACK_BYTES;
 
 pub use self::progress::Progress;
 pub use self::variant::Variant;
-
-/// As much stack as a node gives a translation.
-const STACK_BYTES: usize = 64 << 20;
 
 /// The contents of a file.
 pub struct Input(Box<dyn Deref<Target = [u8]>>);

@@ -7,15 +7,19 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use telewarp_protocol::{Failure, FailureKind};
-use telewarp_translator::cache::{Cache, DEFAULT_CAPACITY, Outcome};
-use telewarp_translator::{Error, Toolchain};
+use telewarp_translator::cache::{Cache, DEFAULT_CAPACITY, Digest, Outcome};
+use telewarp_translator::{Error, STACK_BYTES, Toolchain};
 use telewarp_worker::local::{Translate, Translation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::caches::Caches;
 
-/// The stack of a thread that translates: ample for the deepest nesting that the reader accepts.
-const STACK_BYTES: usize = 64 << 20;
+/// How a worker names a module.
+pub(crate) enum Ptx {
+    Text(Vec<u8>),
+    /// This is the worker's word, so it only ever reads its own tenant's cache.
+    Digest(Digest),
+}
 
 /// The translator, with its compiler and a cache for each tenant.
 pub struct Translator {
@@ -65,7 +69,7 @@ impl Translator {
     pub(crate) async fn translate(
         self: Arc<Self>,
         tenant: String,
-        ptx: Vec<u8>,
+        ptx: Ptx,
         request: Translate,
     ) -> Result<(Translation, Vec<u8>), Failure> {
         let tenant = self.tenant(tenant);
@@ -105,14 +109,22 @@ impl Translator {
     fn translate_here(
         &self,
         cache: &Cache,
-        ptx: &[u8],
+        ptx: &Ptx,
         request: &Translate,
     ) -> Result<(Translation, Vec<u8>), Failure> {
         let malformed = |error| FailureKind::PROTOCOL.because(error);
         let options = serde_json::from_str(&request.options).map_err(malformed)?;
-        let (kernel, outcome) = cache
-            .get_or_translate(ptx, &request.kernel, &options, self.toolchain()?)
-            .map_err(classify)?;
+        let (name, toolchain) = (&request.kernel, self.toolchain()?);
+        let (kernel, outcome) = match ptx {
+            Ptx::Text(text) => {
+                (cache.get_or_translate(text, name, &options, toolchain)).map_err(classify)?
+            }
+            Ptx::Digest(digest) => {
+                let miss = || FailureKind::NOT_FOUND.because("the kernel is not in the cache");
+                let kernel = cache.get(*digest, name, &options, toolchain);
+                (kernel.ok_or_else(miss)?, Outcome::Hit)
+            }
+        };
         let translation = Translation {
             info: serde_json::to_string(&kernel.info).map_err(malformed)?,
             cached: outcome == Outcome::Hit,
@@ -140,7 +152,33 @@ fn classify(error: Error) -> Failure {
 mod tests {
     use std::time::Duration;
 
+    use telewarp_translator::{Options, Target};
+
     use super::*;
+
+    #[tokio::test]
+    async fn a_digest_finds_only_what_its_own_tenant_has_translated() {
+        const PTX: &[u8] = b".version 8.0 .target sm_80 .address_size 64 .entry k() { ret; }";
+        let llvm = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.tools/llvm"));
+        let cache = tempfile::TempDir::new().unwrap();
+        let translator = Arc::new(Translator::new(vec![llvm], cache.path().into()));
+        let ask = async |tenant: &str, ptx| {
+            let request = Translate {
+                kernel: "k".into(),
+                options: serde_json::to_string(&Options::new(Target::Gfx942)).unwrap(),
+            };
+            let answer = translator.clone().translate(tenant.into(), ptx, request);
+            let answer = answer.await.map_err(|failure| failure.kind);
+            answer.map(|(translation, code)| (translation.cached, code))
+        };
+        let digest = |text| Ptx::Digest(Digest::of(text));
+        let miss = Err(FailureKind::NOT_FOUND);
+        assert_eq!(ask("a", digest(PTX)).await, miss);
+        let (_, code) = ask("a", Ptx::Text(PTX.into())).await.unwrap();
+        assert_eq!(ask("a", digest(PTX)).await, Ok((true, code)));
+        assert_eq!(ask("a", digest(b"other text")).await, miss);
+        assert_eq!(ask("b", digest(PTX)).await, miss);
+    }
 
     #[tokio::test]
     async fn a_tenant_that_takes_every_core_does_not_hold_up_another() {

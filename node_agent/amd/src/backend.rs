@@ -160,6 +160,7 @@ impl Backend for Hip {
             context: context.clone(),
             target: target.map_err(|error| FailureKind::UNSUPPORTED.because(error))?,
             text,
+            digest: Default::default(),
             variables,
         }))
     }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
 use telewarp_protocol::handle::Address;
 use telewarp_protocol::{Failure, FailureKind};
 use telewarp_translator::abi::{self, Hidden, Needs, parts};
+use telewarp_translator::cache::Digest;
 use telewarp_translator::{Form, Info, Options, Target};
 use telewarp_worker::local::Translate;
 
@@ -29,6 +30,8 @@ pub struct Module {
     pub context: Arc<Context>,
     pub target: Target,
     pub text: Vec<u8>,
+    /// Of `text`. Made when first needed, off the thread that dispatches commands.
+    pub digest: OnceLock<Digest>,
     pub variables: Address,
 }
 
@@ -128,8 +131,14 @@ impl Kernel {
             kernel: self.name.clone(),
             options: serde_json::to_string(&options).map_err(internal)?,
         };
-        let context = &self.module.context;
-        let (info, code_object) = context.agent.translate(&self.module.text, &request)?;
+        let Module {
+            context,
+            text,
+            digest,
+            ..
+        } = &*self.module;
+        let digest = digest.get_or_init(|| Digest::of(text));
+        let (info, code_object) = context.agent.translate(text, digest.0, request)?;
         let info = serde_json::from_str(&info).map_err(internal)?;
         let variant = Arc::new(Variant::load(context.device, info, code_object)?);
         Ok(self

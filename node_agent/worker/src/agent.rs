@@ -13,7 +13,7 @@ use telewarp_protocol::{Failure, FailureKind};
 use tokio::net::unix::OwnedReadHalf;
 
 use crate::client::Outgoing;
-use crate::local::{self, Balance, Charge, Piece, Refund, Translate, Translation};
+use crate::local::{self, Balance, Charge, Piece, Recall, Refund, Translate, Translation};
 
 type OnReply = Box<dyn FnOnce(Frame<'_>, Vec<u8>) + Send>;
 
@@ -39,9 +39,18 @@ impl Agent {
     }
 
     /// Has a kernel of `ptx` translated, or fetched from the cache. Returns the translator's
-    /// facts about it and its code object.
-    pub fn translate(&self, ptx: &[u8], request: &Translate) -> Result<(String, Vec<u8>), Failure> {
-        let (Translation { info, cached }, code_object) = self.call(request, ptx)?;
+    /// facts about it and its code object. The text is sent only if its `digest` finds nothing.
+    pub fn translate(
+        &self,
+        ptx: &[u8],
+        digest: [u8; 32],
+        request: Translate,
+    ) -> Result<(String, Vec<u8>), Failure> {
+        let recall = Recall { digest, request };
+        let (Translation { info, cached }, code_object) = match self.call(&recall, &[]) {
+            Err(miss) if miss.kind == FailureKind::NOT_FOUND => self.call(&recall.request, ptx),
+            outcome => outcome,
+        }?;
         if !cached {
             self.0.to_client.send(Number::NONE, &Translated);
         }

@@ -76,7 +76,15 @@ pub struct Translate {
     pub options: String,
 }
 
-/// Answers [`Translate`], with the code object attached.
+/// Asks for a kernel that is in the cache, by its module's digest, since the text can be many
+/// megabytes. It fails with `NOT_FOUND` for one that is not.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Recall {
+    pub digest: [u8; 32],
+    pub request: Translate,
+}
+
+/// Answers [`Translate`] and [`Recall`], with the code object attached.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub struct Translation {
     /// What the translator says about the kernel, as JSON.
@@ -100,6 +108,7 @@ telewarp_protocol::messages! {
         0xf102 => Refund -> Done,
         0xf103 => Balance -> Remaining,
         0xf104 => Translate -> Translation,
+        0xf105 => Recall -> Translation,
     }
 }
 

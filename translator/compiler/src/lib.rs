@@ -23,6 +23,9 @@ pub use error::{Error, Result};
 pub use options::{Form, MAX_BLOCK_THREADS, MAX_SHARED_BYTES, Options, Target, UnknownTarget};
 pub use toolchain::Toolchain;
 
+/// The stack to give a thread that translates: ample for the deepest nesting that the reader accepts.
+pub const STACK_BYTES: usize = 64 << 20;
+
 /// How the two warps of a wave are run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lowering {

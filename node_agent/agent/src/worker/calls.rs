@@ -9,6 +9,7 @@ use telewarp_protocol::command::MAX_MODULE_BYTES;
 use telewarp_protocol::frame::{self, Done, FrameReader, Payload, lost};
 use telewarp_protocol::handle::Number;
 use telewarp_protocol::{Failure, FailureKind};
+use telewarp_translator::cache::Digest;
 use telewarp_worker::local::{self, Remaining, Translation, WorkerCall};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -16,6 +17,7 @@ use tokio::task::JoinSet;
 
 use crate::Translator;
 use crate::session::Account;
+use crate::translate::Ptx;
 
 /// How many translations one worker can have under way. Further calls wait in its socket.
 const MAX_TRANSLATIONS: usize = 4;
@@ -41,6 +43,11 @@ pub(super) async fn answer(
                 continue;
             }
         };
+        let mut start = |ptx, request| {
+            let tenant = account.lock().tenant().to_owned();
+            let job = translator.clone().translate(tenant, ptx, request);
+            translations.spawn(async move { translation_reply(number, job.await) });
+        };
         let answer = match call {
             WorkerCall::Charge(c) => reply(
                 number,
@@ -61,10 +68,11 @@ pub(super) async fn answer(
                 continue;
             }
             WorkerCall::Translate(request) => {
-                let tenant = account.lock().tenant().to_owned();
-                let ptx = std::mem::take(&mut attachment);
-                let job = translator.clone().translate(tenant, ptx, request);
-                translations.spawn(async move { translation_reply(number, job.await) });
+                start(Ptx::Text(std::mem::take(&mut attachment)), request);
+                continue;
+            }
+            WorkerCall::Recall(recall) => {
+                start(Ptx::Digest(Digest(recall.digest)), recall.request);
                 continue;
             }
         };

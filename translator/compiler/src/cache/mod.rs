@@ -39,6 +39,17 @@ pub enum Outcome {
     Miss,
 }
 
+/// Stands for a module's text when a kernel is looked up, so that a hit needs no copy of the text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digest(pub [u8; blake3::OUT_LEN]);
+
+impl Digest {
+    /// The digest of `ptx`.
+    pub fn of(ptx: &[u8]) -> Self {
+        Self(blake3::hash(ptx).into())
+    }
+}
+
 /// A folder of translated kernels.
 #[derive(Debug)]
 pub struct Cache {
@@ -76,6 +87,17 @@ impl Cache {
                 .unwrap_or_else(|| std::env::temp_dir().join(format!("cache-{}", user())));
             caches.join("telewarp/kernels")
         })
+    }
+
+    /// One kernel of the module with this digest, if it was translated before.
+    pub fn get(
+        &self,
+        ptx: Digest,
+        kernel: &str,
+        options: &Options,
+        toolchain: &Toolchain,
+    ) -> Option<Translation> {
+        self.load(Key::from_digest(ptx, kernel, options, toolchain.version()))
     }
 
     /// Translates one kernel of `ptx`, unless that was done before. A hit does not parse `ptx`.
@@ -202,13 +224,15 @@ struct Key(blake3::Hash);
 
 impl Key {
     fn new(ptx: &[u8], kernel: &str, options: &Options, llvm: &str) -> Self {
+        Self::from_digest(Digest::of(ptx), kernel, options, llvm)
+    }
+
+    fn from_digest(ptx: Digest, kernel: &str, options: &Options, llvm: &str) -> Self {
         let translator = env!("TELEWARP_TRANSLATOR_FINGERPRINT");
         // `Debug` shows every field, and how it does so can change only with the fingerprint.
         let rest = format!("{:?}", (translator, llvm, kernel, options));
         let mut hasher = blake3::Hasher::new();
-        hasher
-            .update(blake3::hash(ptx).as_bytes())
-            .update(rest.as_bytes());
+        hasher.update(&ptx.0).update(rest.as_bytes());
         Self(hasher.finalize())
     }
 

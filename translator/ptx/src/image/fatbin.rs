@@ -2,7 +2,6 @@
 //! the entries; their layout is as nvcc 12 and 13 write it.
 
 use std::borrow::Cow;
-use std::io::Read;
 
 use super::{Bytes, Extent, Field, ImageError, cubin};
 use crate::{Target, limits};
@@ -137,16 +136,20 @@ impl<'a> Entry<'a> {
         match unpacked {
             Ok(bytes) if bytes.len() == size => Ok(Cow::Owned(bytes)),
             Ok(_) => Err(packed.corrupt(0, format!("this does not decompress to {size} bytes"))),
-            Err(error) => Err(packed.corrupt(0, format!("this does not decompress: {error}"))),
+            Err(error) => Err(packed.corrupt(
+                0,
+                format!("this does not decompress to {size} bytes: {error}"),
+            )),
         }
     }
 }
 
-/// Stops one byte past `size`, however much the data would yield.
+/// Decodes the first frame, and fails rather than yield more than the `size` bytes set aside. The
+/// output is the decoder's window, so the frame's own header cannot make it allocate.
 fn unzstd(packed: &[u8], size: usize) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let frame = zstd_safe::find_frame_compressed_size(packed).map_err(zstd_safe::get_error_name)?;
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size + 1)?;
-    let decoder = ruzstd::decoding::StreamingDecoder::new(packed)?;
-    decoder.take(size as u64 + 1).read_to_end(&mut bytes)?;
+    bytes.try_reserve_exact(size)?;
+    zstd_safe::decompress(&mut bytes, &packed[..frame]).map_err(zstd_safe::get_error_name)?;
     Ok(bytes)
 }
