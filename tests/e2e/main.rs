@@ -10,6 +10,7 @@ mod costs;
 mod isolation;
 mod operating;
 mod programs;
+mod progress;
 mod real_hip;
 mod run;
 mod services;
