@@ -12,6 +12,9 @@ use crate::{
 const NANOSECONDS_PER_TICK: u64 = 10;
 /// The warps that a multiprocessor of compute capability 8.6 holds.
 const WARPS_PER_MULTIPROCESSOR: u64 = 48;
+/// What cooperative groups count on at `%reserved_smem_offset_1`, for tiles of several warps. They
+/// clear it themselves.
+const TILE_SCRATCH_BYTES: u64 = 288;
 
 #[derive(Clone, Copy, Debug)]
 enum Special {
@@ -38,6 +41,10 @@ pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Resu
     let axis = part.map(|part| ["x", "y", "z"].iter().position(|&axis| axis == part));
     if let Some((value, ty)) = constant(name, part) {
         return Ok(Input::value(value, ty));
+    }
+    if (name, part) == ("%reserved_smem_offset_1", None) {
+        let address = d.internal_shared("tiles", TILE_SCRATCH_BYTES);
+        return Ok(Input::value(address, Type::U32));
     }
     let special = match (name, axis) {
         ("%tid", Some(Some(axis))) => Special::Thread(axis),
