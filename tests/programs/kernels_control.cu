@@ -178,6 +178,7 @@ bool half_warps_loop_apart() {
 }
 
 // Warps take different barriers, a different number of shuffles, and part and join in between.
+// A barrier's number is in a register, so that the two cannot be merged.
 __global__ void alternating(int *out) {
   extern __shared__ int cells[];
   int t = threadIdx.x, value = t;
@@ -185,10 +186,10 @@ __global__ void alternating(int *out) {
   for (int round = 0; round < 3; round++) {
     if ((t / 32 + round) % 2) {
       cells[t] = value = __shfl_xor_sync(~0u, value, 1);
-      asm volatile("bar.sync 0; // odd" ::: "memory");
+      asm volatile("bar.sync %0;" ::"r"(blockIdx.x) : "memory");
     } else {
       cells[t] = value;
-      asm volatile("bar.sync 0; // even" ::: "memory");
+      asm volatile("bar.sync 0;" ::: "memory");
     }
     if (t % 3) value += *(volatile int *)&cells[t ^ 32];
     value = __shfl_xor_sync(~0u, value, 2);
@@ -205,9 +206,55 @@ bool whole_warps_at_different_barriers() {
   return runs(alternating, 128, [](int t) { return alternated(t, 3); });
 }
 
+// Each arm of a branch has two barriers, with work before, between and after them.
+template <int GROUP> __global__ void forking(int *out) {
+  extern __shared__ int cells[];
+  int t = threadIdx.x, value = t;
+#pragma unroll 1
+  for (int round = 0; round < 2; round++) {
+    if (t / GROUP % 2) {
+      cells[t] = value + 1;
+      asm volatile("barrier.sync 0; // odd, first" ::: "memory");
+      value = 2 * cells[t ^ GROUP];
+      asm volatile("barrier.sync 0; // odd, second" ::: "memory");
+      out[t] = value;
+    } else {
+      cells[t] = 3 * value;
+      asm volatile("barrier.sync 0; // even, first" ::: "memory");
+      value = cells[t ^ GROUP];
+      asm volatile("barrier.sync 0; // even, second" ::: "memory");
+      out[t] = -value;
+    }
+  }
+}
+bool barriers_in_both_arms() {
+  return runs(forking<32>, 128, [](int t) { return t & 32 ? 6 * (t + 1) : -6 * t - 1; }) &&
+         runs(forking<1>, 128, [](int t) { return t & 1 ? 6 * (t + 1) : -6 * t - 1; });
+}
+
+// The first thread spins until the last has stored, while the rest go on to the barrier.
+__global__ void watching(int *out) {
+  __shared__ volatile int flag, seen;
+  int t = threadIdx.x;
+  if (t == 0) flag = 0;
+  __syncthreads();
+  if (t == blockDim.x - 1) flag = 7;
+  if (t == 0)
+    while (flag == 0) {}
+  __syncthreads();
+  if (t == 0) seen = flag;
+  __syncthreads();
+  out[t] = seen + t;
+}
+bool one_thread_spins() {
+  for (int n : {32, 256}) EXPECT(runs(watching, n, [](int t) { return 7 + t; }));
+  return true;
+}
+
 int main(int argc, char **argv) {
   return run_cases(argc, argv,
                    {CASE(calls), CASE(generic_pointers), CASE(atomics_and_counts), CASE(lanes_meet_from_two_branches),
                     CASE(counted_barriers_and_exits), CASE(waits_and_exits_in_recursion), CASE(leavers_store_first),
-                    CASE(half_warps_loop_apart), CASE(whole_warps_at_different_barriers)});
+                    CASE(half_warps_loop_apart), CASE(whole_warps_at_different_barriers), CASE(barriers_in_both_arms),
+                    CASE(one_thread_spins)});
 }

@@ -204,10 +204,11 @@ pub fn transfer(instruction: &Instruction, x: &[Fact], rows: bool) -> Fact {
                 Agreement::Always => true,
                 Agreement::SameSource => x[1].varying == 0 && x[2].constant == Some(WARP_LANES - 1),
             };
-            Fact::unknown(if same_mask && agreed {
-                Spread::Warp
-            } else {
-                Spread::Lane
+            Fact::unknown(match sync.agreement {
+                _ if !(same_mask && agreed) => Spread::Lane,
+                // CUTLASS broadcasts what the whole block agrees on already, as a hint to nvcc.
+                Agreement::SameSource if x[0].wave => Spread::Wave,
+                _ => Spread::Warp,
             })
         }
         _ => Fact::unknown(Spread::Lane),

@@ -6,7 +6,7 @@
 
 use std::cell::LazyCell;
 
-use super::{facts::Spread, rivals, uniformity::Uniformity, waiting::waiting_loops};
+use super::{bystanders, facts::Spread, rivals, uniformity::Uniformity, waiting::waiting_loops};
 use crate::ir::{
     Block, BlockId, Function, Graph, Instruction, Meaning, Pos, Source, Space, Terminator,
 };
@@ -80,13 +80,22 @@ pub fn prove_lockstep(
 
     let contested =
         LazyCell::new(|| rivals::contested(kernel, &whole, &graph, &uniformity, &stores));
+    let spins = |meeting: &Meeting| meeting.obstacle.what == WAITING_LOOP;
+    let obstructing = LazyCell::new(|| {
+        let waits = meetings.iter().filter(|it| spins(it)).map(|it| it.block);
+        bystanders::obstructing(kernel, &whole, &graph, &uniformity, waits)
+    });
     let together = match unit {
         Unit::Wave => Spread::Wave,
         Unit::Warp => Spread::Warp,
     };
-    let apart = |&&Meeting { block, needs, .. }: &&Meeting| match needs {
-        Spread::Wave => uniformity.control[block] > together,
-        _ => uniformity.control[block] > needs && contested[block],
+    let apart = |meeting: &&Meeting| {
+        let control = uniformity.control[meeting.block];
+        match meeting.needs {
+            Spread::Wave if unit == Unit::Wave && spins(meeting) => obstructing[meeting.block],
+            Spread::Wave => control > together,
+            needs => control > needs && contested[meeting.block],
+        }
     };
     if let Some(meeting) = meetings.iter().find(apart) {
         return Err(meeting.obstacle.into());

@@ -2,6 +2,8 @@
 //!
 //! Every answer errs towards the scheduled lowering, which is always right.
 
+mod arms;
+mod bystanders;
 mod facts;
 mod lockstep;
 mod retry;
@@ -9,5 +11,6 @@ mod rivals;
 mod uniformity;
 mod waiting;
 
+pub use arms::parted_barriers;
 pub use lockstep::{Obstacle, Refusal, Unit, prove_lockstep};
 pub use waiting::waiting_loops;

@@ -1,6 +1,6 @@
 //! Chooses between lockstep and scheduling, and carries the choice out.
 
-use super::{Context, inline, schedule, tails};
+use super::{Context, funnel, inline, schedule, tails};
 use crate::{
     Lowering, Result,
     analysis::{self, Obstacle, Refusal, Unit},
@@ -14,7 +14,15 @@ pub fn run(program: &mut Program, context: &Context) -> Result<()> {
         context.options.whole_warp_rows,
         context.options.force_scheduled,
     );
-    let reason = match prove(kernel, &observers, rows, Unit::Wave) {
+    let proof = prove(kernel, &observers, rows, Unit::Wave).or_else(|obstacle| {
+        // A forced schedule is to test the kernel as it was written.
+        let merged = (!forced).then(|| funnel::merge_barriers(kernel, rows));
+        let mut merged = merged.flatten().ok_or(obstacle)?;
+        prove(&mut merged, &observers, rows, Unit::Wave)?;
+        *kernel = merged;
+        Ok(())
+    });
+    let reason = match proof {
         Err(Obstacle { pos, what }) => {
             format!("line {}: {what}", context.module.location(pos).line)
         }

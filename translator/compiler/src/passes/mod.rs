@@ -1,6 +1,7 @@
 //! The passes over the IR, one to a file, in the order that they run.
 
 mod constants;
+mod funnel;
 mod inline;
 mod lowering;
 mod offsets;
