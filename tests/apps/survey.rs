@@ -9,7 +9,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use telewarp_gfx942::CodeObject;
 use telewarp_ptx::{ImageError, Module, image};
-use telewarp_translator::{Lowering, Options, Target, lower};
+use telewarp_translator::{Lowering, Options, Target, lower, translate};
 
 use crate::{Args, Stage, llvm::Llvm, tally::Tally};
 
@@ -20,6 +20,9 @@ const BATCH_BYTES: usize = 32 << 20;
 
 /// A kernel that has been lowered.
 struct Lowered {
+    /// The index of its module.
+    module: usize,
+    name: String,
     /// Its module and name.
     label: String,
     llvm_ir: String,
@@ -43,7 +46,8 @@ pub fn run(library: &str, file: &[u8], args: &Args, llvm: &Llvm) -> Result<Tally
         tally: Mutex::default(),
         sample: Mutex::default(),
     };
-    on_all_cores(&image::modules(file)?, |number, embedded| {
+    let modules = image::modules(file)?;
+    on_all_cores(&modules, |number, embedded| {
         let text = match survey.timed("read", || embedded.ptx()) {
             Err(ImageError::NoPtx { is_empty: true, .. }) => return Ok(()),
             text => text?,
@@ -54,7 +58,7 @@ pub fn run(library: &str, file: &[u8], args: &Args, llvm: &Llvm) -> Result<Tally
         .into_values()
         .collect();
     on_all_cores(&sample, |_, kernel| {
-        survey.compile(kernel);
+        survey.compile(&Module::read(modules[kernel.module].ptx()?)?, kernel);
         Ok(())
     })?;
     Ok(survey.tally.into_inner())
@@ -82,8 +86,15 @@ impl Survey<'_> {
             if args.name.as_ref().is_some_and(|text| !name.contains(text)) {
                 continue;
             }
-            if let Some(kernel) = self.lower(module, name, format!("{file} {name}")) {
-                bytes += kernel.llvm_ir.len();
+            let label = format!("{file} {name}");
+            if let Some(llvm_ir) = self.lower(module, name, &label) {
+                bytes += llvm_ir.len();
+                let kernel = Lowered {
+                    module: number,
+                    name: name.clone(),
+                    label,
+                    llvm_ir,
+                };
                 batch.push((lot, kernel));
             }
             if bytes >= BATCH_BYTES {
@@ -94,7 +105,7 @@ impl Survey<'_> {
         self.finish(batch)
     }
 
-    fn lower(&self, module: &Module, name: &str, label: String) -> Option<Lowered> {
+    fn lower(&self, module: &Module, name: &str, label: &str) -> Option<String> {
         let mut options = Options::for_launch(Target::Gfx942, BLOCK, 0);
         let result = self.timed("lower", || lower(module, name, &options));
         options.whole_warp_rows = false;
@@ -106,16 +117,15 @@ impl Survey<'_> {
         tally.taken += 1;
         tally.any_shape += usize::from(any_shape);
         let refused = |error: telewarp_translator::Error| {
-            tally.note("not lowered", &error.to_string(), &label);
+            tally.note("not lowered", &error.to_string(), label);
         };
         let lowered = result.map_err(refused).ok()?;
         tally.lowered += 1;
         match &lowered.info.lowering {
             Lowering::Lockstep => tally.lockstep += 1,
-            Lowering::Scheduled { reason } => tally.note("scheduled", reason, &label),
+            Lowering::Scheduled { reason } => tally.note("scheduled", reason, label),
         }
-        let llvm_ir = lowered.llvm_ir;
-        Some(Lowered { label, llvm_ir })
+        Some(lowered.llvm_ir)
     }
 
     /// Verifies a batch, and lets its kernels compete for the sample.
@@ -141,12 +151,13 @@ impl Survey<'_> {
         Ok(())
     }
 
-    fn compile(&self, Lowered { label, llvm_ir }: &Lowered) {
+    fn compile(&self, module: &Module, Lowered { name, label, .. }: &Lowered) {
+        let options = Options::for_launch(Target::Gfx942, BLOCK, 0);
         let toolchain = &self.llvm.toolchain;
         let start = Instant::now();
-        let code = self.timed("compile", || toolchain.compile(llvm_ir, Target::Gfx942));
+        let code = self.timed("compile", || translate(module, name, &options, toolchain));
         let loaded = code.map_err(anyhow::Error::from);
-        let faults = match loaded.and_then(|code| Ok(CodeObject::load(&code)?)) {
+        let faults = match loaded.and_then(|code| Ok(CodeObject::load(&code.code_object)?)) {
             Err(error) => BTreeSet::from([error.to_string()]),
             Ok(object) => {
                 let unknown = object.unknown_instructions();

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use telewarp_ptx::{ImageError, Kernel, Module};
-use telewarp_translator::{Error, Lowering, Toolchain, lower};
+use telewarp_translator::{Error, Lowering, Toolchain, compile, lower};
 
 use crate::install::Install;
 use crate::kernels::{Found, Input, Progress, Variant, in_parallel};
@@ -127,11 +127,12 @@ fn try_kernel(
     variant: &Variant,
     toolchain: Option<&Toolchain>,
 ) -> Result<Lowering, Error> {
-    let lowered = lower(module, &kernel.name, &variant.options(kernel))?;
-    if let Some(toolchain) = toolchain {
-        toolchain.compile_object(&lowered.llvm_ir, variant.target)?;
-    }
-    Ok(lowered.info.lowering)
+    let options = variant.options(kernel);
+    let info = match toolchain {
+        Some(toolchain) => compile(module, &kernel.name, &options, toolchain)?.0,
+        None => lower(module, &kernel.name, &options)?.info,
+    };
+    Ok(info.lowering)
 }
 
 /// Prints each cause, the commonest first, with what it concerns.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use telewarp_ptx::Module;
 use telewarp_translator::cache::Cache;
-use telewarp_translator::{Info, Options, Toolchain, lower};
+use telewarp_translator::{Info, Options, Toolchain, compile, lower};
 
 pub enum Product {
     /// One code object with every kernel, in this file.
@@ -20,11 +20,7 @@ impl Product {
     /// Translates a kernel. Returns what the translator says of it, and its part of the output.
     pub fn add(&self, module: &Module, name: &str, options: &Options) -> Result<(Info, Vec<u8>)> {
         Ok(match self {
-            Self::CodeObject(toolchain, _) => {
-                let lowered = lower(module, name, options)?;
-                let object = toolchain.compile_object(&lowered.llvm_ir, options.target)?;
-                (lowered.info, object)
-            }
+            Self::CodeObject(toolchain, _) => compile(module, name, options, toolchain)?,
             Self::LlvmIr(_) => {
                 let lowered = lower(module, name, options)?;
                 (lowered.info, lowered.llvm_ir.into_bytes())

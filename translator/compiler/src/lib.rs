@@ -19,6 +19,8 @@ pub mod toolchain;
 use serde::{Deserialize, Serialize};
 use telewarp_ptx::Module;
 
+use llvm::Products;
+
 pub use error::{Error, Result};
 pub use options::{Form, MAX_BLOCK_THREADS, MAX_SHARED_BYTES, Options, Target, UnknownTarget};
 pub use toolchain::Toolchain;
@@ -79,6 +81,15 @@ pub struct Translation {
 
 /// Lowers one kernel, with the functions that it reaches, to LLVM IR.
 pub fn lower(module: &Module, kernel: &str, options: &Options) -> Result<Lowered> {
+    lower_for(module, kernel, options, Products::OnMatrixCores)
+}
+
+fn lower_for(
+    module: &Module,
+    kernel: &str,
+    options: &Options,
+    products: Products,
+) -> Result<Lowered> {
     let kernel = module
         .kernel(kernel)
         .ok_or_else(|| Error::NoSuchKernel(kernel.to_owned()))?;
@@ -98,7 +109,31 @@ pub fn lower(module: &Module, kernel: &str, options: &Options) -> Result<Lowered
 
     let mut program = front::build(module, kernel)?;
     passes::run(&mut program, &passes::Context { module, options })?;
-    llvm::emit(&program, options)
+    llvm::emit(&program, options, products)
+}
+
+/// Translates one kernel to an object for [`Toolchain::link`].
+///
+/// LLVM cannot spill the registers of whole-wave mode, and crashes when they run out. A kernel that
+/// it crashes on is tried once more with matrix products that do without that mode.
+pub fn compile(
+    module: &Module,
+    kernel: &str,
+    options: &Options,
+    toolchain: &Toolchain,
+) -> Result<(Info, Vec<u8>)> {
+    let first = lower(module, kernel, options)?;
+    match toolchain.compile_object(&first.llvm_ir, options.target) {
+        Err(crash @ toolchain::Error::Crashed { .. }) => {
+            let plain = lower_for(module, kernel, options, Products::ByShuffles)?;
+            if plain.llvm_ir == first.llvm_ir {
+                return Err(crash.into());
+            }
+            let object = toolchain.compile_object(&plain.llvm_ir, options.target)?;
+            Ok((plain.info, object))
+        }
+        object => Ok((first.info, object?)),
+    }
 }
 
 /// Translates one kernel to a code object.
@@ -108,7 +143,7 @@ pub fn translate(
     options: &Options,
     toolchain: &Toolchain,
 ) -> Result<Translation> {
-    let Lowered { llvm_ir, info } = lower(module, kernel, options)?;
-    let code_object = toolchain.compile(&llvm_ir, options.target)?;
+    let (info, object) = compile(module, kernel, options, toolchain)?;
+    let code_object = toolchain.link(&[object])?;
     Ok(Translation { code_object, info })
 }

@@ -6,10 +6,11 @@
 //!
 //! Every kernel gets the registers of [`REGISTERS`]. What lowers must also compile.
 
-use std::{fs, path::Path};
+use std::path::{Path, PathBuf};
+use std::{fs, process::Command};
 
 use telewarp_ptx::Module;
-use telewarp_translator::{Error, Lowering, Options, Target, Toolchain, lower};
+use telewarp_translator::{Error, Lowering, Options, Target, Toolchain, compile, lower};
 
 const HEADER: &str = ".version 8.0 .target sm_80 .address_size 64 ";
 const REGISTERS: &str = "{ .reg .pred %p<9>; .reg .b16 %h<9>; .reg .b32 %r<9>; .reg .b64 %d<9>;";
@@ -42,8 +43,12 @@ fn read(name: &str) -> (Module, Vec<Case>) {
     (Module::read(text).unwrap(), cases)
 }
 
+fn llvm() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/llvm")
+}
+
 fn toolchain() -> Toolchain {
-    Toolchain::find(&[Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/llvm/bin")]).unwrap()
+    Toolchain::find(&[llvm()]).unwrap()
 }
 
 fn check(name: &str) {
@@ -156,6 +161,37 @@ fn more_factors_may_be_live_than_there_are_registers() {
     let lowered = lower(&module, "wide", &Options::new(Target::Gfx942)).unwrap();
     let compiled = toolchain().compile_object(&lowered.llvm_ir, Target::Gfx942);
     compiled.unwrap();
+}
+
+/// A lane that is masked off has no valid address, and LLVM can let whole-wave mode spread back from
+/// an operand that is padded with zeros.
+#[test]
+fn whole_wave_mode_takes_in_no_load() {
+    const KERNEL: &str = "
+        ld.param.u64 %d1, [p]; mov.u32 %r1, %tid.x; mad.wide.u32 %d1, %r1, 8, %d1;
+        ld.global.u64 %d2, [%d1]; mov.b32 %r7, 0; mov.b32 %r8, 0; setp.eq.u32 %p2, %r1, 0;
+     L: ld.global.u32 %r2, [%d2]; cvt.u64.u32 %d3, %r2; add.u64 %d2, %d2, %d3;
+        ld.global.v4.u32 {%r3,%r4,%r5,%r6}, [%d2];
+        mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r7,%r8}, {%r3,%r4}, {%r5}, {%r7,%r8};
+        bar.red.or.pred %p1, 0, %p2; setp.eq.u32 %p2, %r6, 0; @%p1 bra L;
+        st.global.v2.u32 [%d1], {%r7,%r8}; }";
+    let text = format!("{HEADER} .entry shallow(.param .u64 p) {REGISTERS} {KERNEL}");
+    let (module, toolchain) = (Module::read(text).unwrap(), toolchain());
+    let options = Options::for_launch(Target::Gfx942, [256, 1, 1], 0);
+    let (_, object) = compile(&module, "shallow", &options, &toolchain).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, object).unwrap();
+    let mut objdump = Command::new(llvm().join("bin/llvm-objdump"));
+    let listing = objdump.arg("-d").arg(file.path()).output().unwrap().stdout;
+
+    let (mut whole_wave, mut loads, mut products) = (false, 0, 0);
+    for line in String::from_utf8(listing).unwrap().lines() {
+        whole_wave |= line.contains("s_or_saveexec_b64") && line.contains(", -1");
+        whole_wave &= !line.contains("s_mov_b64 exec, s");
+        loads += usize::from(!whole_wave && line.contains("global_load"));
+        products += usize::from(whole_wave && line.contains("v_mfma"));
+    }
+    assert_eq!((loads, products), (3, 2));
 }
 
 #[test]

@@ -13,6 +13,15 @@ use crate::{
     ir::{Denormals, Space},
 };
 
+/// How matrices are multiplied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Products {
+    /// By MFMA, where the target has one for the factors.
+    OnMatrixCores,
+    /// By each lane for its own elements. This is much slower.
+    ByShuffles,
+}
+
 /// What all functions of a module agree on.
 #[derive(Debug)]
 pub struct Environment {
@@ -26,6 +35,8 @@ pub struct Environment {
     pub denormals: Denormals,
     /// How the grid is dispatched.
     pub form: Form,
+    /// How matrices are multiplied.
+    pub products: Products,
     /// The buffers that the code emitted so far uses.
     pub needs: Cell<Needs>,
     pub(super) declarations: RefCell<BTreeSet<String>>,

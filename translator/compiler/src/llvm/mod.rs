@@ -7,7 +7,7 @@ mod module;
 mod notes;
 mod value;
 
-pub use builder::{Builder, Variable};
+pub use builder::{Builder, Products, Variable};
 pub use machine::{Ordering, Scope};
 pub use module::emit;
 pub use value::{Scalar, Ty, Value};

@@ -2,7 +2,7 @@
 
 use super::{
     Ty,
-    builder::Environment,
+    builder::{Environment, Products},
     function::{self, Emitted},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 const MAX_LOCAL_BYTES: u64 = 127 * 1024;
 
 /// Emits a program that the passes have finished with.
-pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
+pub fn emit(program: &Program, options: &Options, products: Products) -> Result<Lowered> {
     let shared_bytes = program.shared.dynamic_offset();
     let in_memory = options.form == Form::SharedInMemory;
     let shared_room = if in_memory {
@@ -30,6 +30,7 @@ pub fn emit(program: &Program, options: &Options) -> Result<Lowered> {
         dynamic_shared_offset: shared_bytes,
         denormals: denormal_mode(program),
         form: options.form,
+        products,
         needs: Default::default(),
         declarations: Default::default(),
         routines: Default::default(),

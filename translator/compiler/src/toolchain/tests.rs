@@ -170,3 +170,30 @@ fn rocm_is_preferred_to_a_hint() {
     let found = find::find(&[hint.path().into()], variable).unwrap();
     assert!(found.clang().starts_with(rocm.path()));
 }
+
+#[test]
+fn a_kernel_that_crashes_llvm_is_compiled_again_without_matrix_cores() {
+    const PTX: &str = ".version 8.0 .target sm_80 .address_size 64
+        .entry product() {
+            .reg .b32 r; mov.b32 r, 0;
+            mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {r,r}, {r,r}, {r}, {r,r};
+        }";
+    let module = telewarp_ptx::Module::read(PTX.to_owned()).unwrap();
+    let compile = |script| {
+        let (prefix, options) = (fake(CAPABLE, script), crate::Options::new(Target::Gfx942));
+        crate::compile(
+            &module,
+            "product",
+            &options,
+            &chosen(prefix.path()).unwrap(),
+        )
+    };
+    let (_, object) =
+        compile("grep -q mfma kernel.ll && kill -SEGV $$; cp kernel.ll output").unwrap();
+    assert!(count(&object, "fma.f32") > 0 && count(&object, "wwm") == 0);
+    let hopeless = compile("kill -SEGV $$").unwrap_err();
+    assert!(matches!(
+        hopeless,
+        crate::Error::Toolchain(Error::Crashed { .. })
+    ));
+}

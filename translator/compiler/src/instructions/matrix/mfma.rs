@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Target::{Gfx90a, Gfx942, Gfx950},
-    llvm::{Builder, Scalar, Ty, Value},
+    llvm::{Builder, Products, Scalar, Ty, Value},
 };
 
 /// For each bit of the lane that is read, the bit of the reading lane that gives it.
@@ -44,6 +44,9 @@ const WAVE_BYTES: u64 = 256;
 
 /// An MFMA with a 16 × 16 result, and the type of its factors.
 fn instruction(b: &Builder, element: Element) -> Option<(&'static str, Ty)> {
+    if b.environment.products == Products::ByShuffles {
+        return None;
+    }
     Some(match (element.kind(), b.environment.target) {
         (Element::F16, Gfx90a | Gfx942 | Gfx950) => {
             ("f32.16x16x16f16", Ty::new(Scalar::Half).times(4))
@@ -72,6 +75,15 @@ fn send(b: &Builder, value: Value, route: Route, lap: u8) -> Value {
 /// A register as whole-wave mode may read it. What computed it stays outside that mode.
 fn admit(b: &Builder, word: Value) -> Value {
     b.intrinsic("amdgcn.set.inactive", &[word, word.ty.undefined()])
+}
+
+/// A word that is `value` in all lanes, to stand beside others in one operand.
+///
+/// A plain constant will not do. LLVM gives the zero of every 64-bit extension in the kernel one
+/// pair of registers, and would build the operand there too. Then it takes all that was ever put in
+/// that pair for part of the product, and runs much of the kernel in whole-wave mode.
+fn filler(b: &Builder, value: u64) -> Value {
+    b.intrinsic("amdgcn.set.inactive", &[Ty::I32.constant(value); 2])
 }
 
 /// Marks an edge of whole-wave mode. Left alone, the scheduler mixes products with other work. That
@@ -106,7 +118,7 @@ fn operands(b: &Builder, band: &[Value], route: Route, element: Element, ty: Ty)
     let words = (ty.bits() / 32) as usize;
     let lap = (b.matrix_factors.get() / SHARING_WINDOW) as u8;
     let operand = |mut tiles: Vec<Value>| {
-        tiles.resize(words, Ty::I32.constant(0));
+        tiles.resize_with(words, || filler(b, 0));
         b.bitcast(b.vector(&tiles), ty)
     };
     let step = |tiles: &[Value]| {
@@ -114,7 +126,7 @@ fn operands(b: &Builder, band: &[Value], route: Route, element: Element, ty: Ty)
         let mut addends = vec![operand(sent.collect())];
         // MFMA's bytes are signed, so an unsigned x is (x - 128) + 64 + 64.
         if element == Element::U8 {
-            addends.extend([operand(vec![Ty::I32.constant(0x4040_4040); tiles.len()]); 2]);
+            addends.extend([operand(vec![filler(b, 0x4040_4040); tiles.len()]); 2]);
         }
         addends
     };
