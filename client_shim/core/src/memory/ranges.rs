@@ -15,12 +15,36 @@ pub struct FreeRanges {
 impl FreeRanges {
     /// Takes `size` bytes from the start of the smallest range that has them.
     pub fn take(&mut self, size: u64) -> Option<u64> {
-        let &(length, start) = self.by_size.range((size, 0)..).next()?;
-        self.remove(start, length);
-        if length > size {
-            self.insert(start + size, length - size);
+        self.take_aligned(size, 1)
+    }
+
+    /// Takes `size` bytes at a multiple of `alignment`, from the smallest range that has them.
+    pub fn take_aligned(&mut self, size: u64, alignment: u64) -> Option<u64> {
+        let mut large_enough = self.by_size.range((size, 0)..);
+        let start = large_enough.find_map(|&(length, start)| {
+            let aligned = start.checked_next_multiple_of(alignment)?;
+            (aligned - start <= length - size).then_some(aligned)
+        })?;
+        self.take_at(start, size).then_some(start)
+    }
+
+    /// Takes `size` bytes at `start`, if they are all free.
+    pub fn take_at(&mut self, start: u64, size: u64) -> bool {
+        let Some((&first, &length)) = self.by_start.range(..=start).next_back() else {
+            return false;
+        };
+        let before = start - first;
+        let Some(after) = length.checked_sub(before.saturating_add(size)) else {
+            return false;
+        };
+        self.remove(first, length);
+        if before > 0 {
+            self.insert(first, before);
         }
-        Some(start)
+        if after > 0 {
+            self.insert(start + size, after);
+        }
+        true
     }
 
     /// Adds a range that was not free, and returns the free range that it is now part of.
@@ -70,6 +94,16 @@ mod tests {
         assert_eq!(free.take(10), Some(200));
         assert_eq!(free.take(101), None);
         assert_eq!(free.take(10), Some(0));
+    }
+
+    #[test]
+    fn a_place_or_an_alignment_can_be_asked_for() {
+        let mut free = FreeRanges::from(10..100);
+        assert!(!free.take_at(5, 10) && !free.take_at(95, 10) && !free.take_at(20, u64::MAX));
+        assert!(free.take_at(30, 10) && !free.take_at(39, 1));
+        assert_eq!(free.take_aligned(16, 16), Some(48));
+        assert_eq!(free.take_aligned(40, 64), None);
+        assert_eq!(free.take(8), Some(40));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{
-    FreeMemory, Hello, MAPPING_GRANULE, MapMemory, QueryMemory, UnmapMemory,
+    COMMON_ADDRESSES, FreeMemory, Hello, MAPPING_GRANULE, MapMemory, QueryMemory, UnmapMemory,
 };
 use telewarp_protocol::frame::Done;
 use telewarp_protocol::handle::Address;
@@ -54,11 +54,11 @@ impl<B: Backend> Memory<B> {
         Ok(rows)
     }
 
-    /// Whether `wanted` is inside the client's range and not mapped.
+    /// Whether `wanted` is inside the client's ranges and not mapped.
     fn is_free(&self, wanted: &Range<Address>) -> bool {
         let inside = |all: &Range<_>| all.start <= wanted.start && wanted.end <= all.end;
         let last_before = self.mappings.range(..wanted.end).next_back();
-        self.range.as_ref().is_some_and(inside)
+        (self.range.as_ref()).is_some_and(|own| inside(own) || inside(&COMMON_ADDRESSES))
             && last_before.is_none_or(|(_, mapping)| mapping.end <= wanted.start)
     }
 }
@@ -81,7 +81,11 @@ impl<B: Backend> Dispatcher<B> {
             return Err(broken("it said hello twice"));
         }
         let range = granules(command.addresses, command.bytes)?;
-        let outcome = self.common.backend.reserve(range.clone());
+        let backend = &self.common.backend;
+        let outcome = backend.reserve(range.clone());
+        if outcome.is_ok() {
+            backend.reserve(COMMON_ADDRESSES)?;
+        }
         self.memory.range = outcome.is_ok().then_some(range);
         self.answer(outcome.map(|()| Done))
     }
