@@ -22,6 +22,10 @@ pub const MAX_INLINE_BYTES: usize = 256 << 10;
 /// Memory is mapped in multiples of this, at addresses that are multiples of it.
 pub const MAPPING_GRANULE: u64 = 2 << 20;
 
+/// 16 TiB that every worker reserves, beside its link's own range. Memory is mapped in both.
+pub const COMMON_ADDRESSES: std::ops::Range<Address> =
+    Address(0x4000_0000_0000)..Address(0x5000_0000_0000);
+
 /// The largest PTX text of one module.
 pub const MAX_MODULE_BYTES: usize = 512 << 20;
 

@@ -4,11 +4,12 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::command::COMMON_ADDRESSES;
 use crate::handle::Address;
 use crate::{Failure, FailureKind};
 
 /// A part of the address space that neither Linux nor the sanitizers put anything in.
-const SPACE: Range<u64> = 0x2000_0000_0000..0x5000_0000_0000;
+const SPACE: Range<u64> = 0x2000_0000_0000..COMMON_ADDRESSES.start.0;
 
 /// Ranges are multiples of this.
 const UNIT: u64 = 64 << 30;

@@ -8,6 +8,7 @@ mod heap;
 mod ranges;
 pub mod shape;
 mod slabs;
+pub mod space;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
