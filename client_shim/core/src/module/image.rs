@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use telewarp_protocol::command::MAX_MODULE_BYTES;
-use telewarp_ptx::image::{self, Extent, ImageError, Kind, WRAPPER_DATA_OFFSET};
+use telewarp_ptx::image::{self, Extent, ImageError, Kind};
+use telewarp_ptx::image::{WRAPPER_BYTES, WRAPPER_DATA_OFFSET, WRAPPER_PARTS_OFFSET};
 
-use crate::Error;
 use crate::host::Pointer;
+use crate::{Error, log};
 
 const MAGIC_BYTES: usize = 4;
 
@@ -57,6 +58,8 @@ pub enum Image {
     InPlace(Pointer),
     /// Read from a file, or copied.
     Owned(Vec<u8>),
+    /// Compiled in parts: what NVIDIA's device linker made of them, and the parts.
+    Linked(Box<Image>, Vec<Image>),
 }
 
 impl Image {
@@ -68,11 +71,22 @@ impl Image {
         if Kind::of(pointer.readable(MAGIC_BYTES)) != Kind::Wrapper {
             return Ok(Self::InPlace(pointer));
         }
-        let field = pointer.offset(WRAPPER_DATA_OFFSET as u64);
-        let whole = field.readable(size_of::<Pointer>()).len() == size_of::<Pointer>();
-        let fatbin = whole.then(|| field.pointer_at(0));
-        let fatbin = fatbin.filter(|fatbin| !fatbin.readable(1).is_empty());
-        fatbin.map(Self::InPlace).ok_or(Error::InvalidImage)
+        let fatbin = |at: Pointer| match at.readable(1) {
+            [] => Err(Error::InvalidImage),
+            _ => Ok(Self::InPlace(at)),
+        };
+        let whole = fatbin(pointer_in(pointer, WRAPPER_DATA_OFFSET)?)?;
+        if !image::wraps_parts(pointer.readable(WRAPPER_BYTES)) {
+            return Ok(whole);
+        }
+        let (list, mut parts) = (pointer_in(pointer, WRAPPER_PARTS_OFFSET)?, Vec::new());
+        while !list.is_null()
+            && let part = pointer_in(list, parts.len() * size_of::<Pointer>())?
+            && !part.is_null()
+        {
+            parts.push(fatbin(part)?);
+        }
+        Ok(Self::Linked(Box::new(whole), parts))
     }
 
     /// The image in a file.
@@ -86,6 +100,10 @@ impl Image {
     pub fn into_owned(self) -> Self {
         match self {
             Self::InPlace(_) => Self::Owned(self.bytes().to_vec()),
+            Self::Linked(whole, parts) => {
+                let parts = parts.into_iter().map(Self::into_owned);
+                Self::Linked(Box::new(whole.into_owned()), parts.collect())
+            }
             owned => owned,
         }
     }
@@ -95,6 +113,7 @@ impl Image {
         let magic = match self {
             Self::InPlace(pointer) => pointer.readable(MAGIC_BYTES),
             Self::Owned(bytes) => bytes,
+            Self::Linked(..) => return false,
         };
         Kind::of(magic) == Kind::Ptx
     }
@@ -103,6 +122,7 @@ impl Image {
     fn bytes(&self) -> &[u8] {
         let pointer = match self {
             Self::Owned(bytes) => return bytes,
+            Self::Linked(whole, _) => return whole.bytes(),
             Self::InPlace(pointer) if self.is_text() => return pointer.text(),
             Self::InPlace(pointer) => pointer,
         };
@@ -123,7 +143,15 @@ impl Image {
 
     /// Indexes the PTX. Text, which the program may have generated, is checked whole.
     pub(super) fn read(&self) -> Result<telewarp_ptx::Module, LoadError> {
-        let text = image::ptx(self.bytes())?;
+        let parts = match self {
+            Self::Linked(_, parts) => parts.iter().map(Self::bytes).collect(),
+            _ => Vec::new(),
+        };
+        let linked = image::linked(self.bytes(), &parts)?;
+        for error in &linked.left_out {
+            log::say_once(format_args!("part of the device code is left out: {error}"));
+        }
+        let text = linked.ptx;
         if text.len() > MAX_MODULE_BYTES {
             return Err(LoadError {
                 code: Error::InvalidImage,
@@ -139,4 +167,11 @@ impl Image {
         }
         Ok(module)
     }
+}
+
+/// The pointer that a record of the compiler's holds at `offset`.
+fn pointer_in(record: Pointer, offset: usize) -> crate::Result<Pointer> {
+    let field = record.offset(offset as u64);
+    let is_whole = field.readable(size_of::<Pointer>()).len() == size_of::<Pointer>();
+    (is_whole.then(|| field.pointer_at(0))).ok_or(Error::InvalidImage)
 }

@@ -69,22 +69,28 @@ pub(super) fn extent(known: Bytes) -> Result<Extent, ImageError> {
     Ok(Extent::Exact(end))
 }
 
-pub(super) fn ptx(image: Bytes) -> Result<Vec<u8>, ImageError> {
-    let mut text = Vec::new();
+pub(super) fn units(image: Bytes) -> Result<Vec<Vec<u8>>, ImageError> {
+    let (mut units, mut bytes) = (Vec::<Vec<u8>>::new(), 0);
     for section in sections(image, &[PTX_SECTION])? {
-        section.limited(
-            (text.len() + section.data.len()) as u64,
-            limits::MODULE_BYTES,
-        )?;
-        text.extend(
-            section
-                .data
-                .iter()
-                .map(|&byte| if byte == 0 { b'\n' } else { byte }),
-        );
+        bytes = section.limited((bytes + section.data.len()) as u64, limits::MODULE_BYTES)?;
+        // A linker puts sections of one name end to end, so a section can hold several units.
+        let mut has_version = true;
+        for (number, line) in section.data.split(|&byte| byte == 0).enumerate() {
+            let is_version = line.trim_ascii_start().starts_with(b".version");
+            if number == 0 || is_version && has_version {
+                units.push(Vec::new());
+                has_version = false;
+            }
+            has_version |= is_version;
+            if let Some(unit) = units.last_mut() {
+                unit.extend_from_slice(line);
+                unit.push(b'\n');
+            }
+        }
     }
-    if !text.is_empty() {
-        return Ok(text);
+    units.retain(|unit| !unit.trim_ascii().is_empty());
+    if !units.is_empty() {
+        return Ok(units);
     }
     let moved = image.field(ABI_VERSION)? >= ARCHITECTURE_MOVED;
     let sm = image.field(if moved {

@@ -48,18 +48,18 @@ pub(super) fn length(bytes: Bytes) -> Result<usize, ImageError> {
     bytes.end_of(header, 1, bytes.field(ENTRIES_SIZE)?)
 }
 
-pub(super) fn ptx(image: Bytes) -> Result<Vec<u8>, ImageError> {
+pub(super) fn units(image: Bytes) -> Result<Vec<Vec<u8>>, ImageError> {
     let entries = entries(image)?;
     let of_kind = |kind| entries.iter().filter(move |entry| entry.kind == kind);
     if let Some(entry) = of_kind(KIND_PTX).min_by_key(|entry| entry.rank()) {
-        return Ok(entry.contents(limits::MODULE_BYTES)?.into_owned());
+        return Ok(vec![entry.contents(limits::MODULE_BYTES)?.into_owned()]);
     }
     // Either all of a fatbin's cubins keep their PTX or none does, so one is worth decompressing.
     let is_empty = match of_kind(KIND_CUBIN).min_by_key(|entry| entry.rank()) {
         None => entries.is_empty(),
         Some(entry) => {
             let data = &entry.contents(limits::IMAGE_BYTES)?;
-            match cubin::ptx(Bytes {
+            match cubin::units(Bytes {
                 data,
                 ..entry.payload
             }) {

@@ -6,15 +6,28 @@
 mod cubin;
 mod fatbin;
 mod file;
+mod relocatable;
 
 pub use file::{Embedded, modules};
+pub use relocatable::{Linked, linked};
 
+use crate::link::LinkError;
 use crate::{Target, limits};
 
 pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// Where a [`Kind::Wrapper`] holds the address of its fatbin.
 pub const WRAPPER_DATA_OFFSET: usize = 8;
+
+/// Where a [`Kind::Wrapper`] that [`wraps_parts`] holds the address of a list of their fatbins'
+/// addresses, which ends with null.
+pub const WRAPPER_PARTS_OFFSET: usize = 16;
+
+/// The size of a [`Kind::Wrapper`].
+pub const WRAPPER_BYTES: usize = 24;
+
+const WRAPPER_VERSION: Field = Field(4, 4);
+const LINKED_VERSION: u64 = 2;
 
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43B1_u32.to_le_bytes();
 
@@ -55,6 +68,9 @@ pub enum ImageError {
     /// A program or library holds no device code at all.
     #[error("it holds no CUDA device code: look in the libraries that it loads")]
     NoDeviceCode,
+    /// Its parts do not fit together.
+    #[error(transparent)]
+    Link(#[from] LinkError),
 }
 
 fn machine_code(architectures: &[Target]) -> String {
@@ -92,6 +108,12 @@ impl Kind {
     }
 }
 
+/// Whether this is the wrapper of a fatbin that was linked from parts: see [`linked`].
+pub fn wraps_parts(wrapper: &[u8]) -> bool {
+    Kind::of(wrapper) == Kind::Wrapper
+        && Bytes::new(wrapper).field(WRAPPER_VERSION) == Ok(LINKED_VERSION)
+}
+
 /// What is known of an image's length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Extent {
@@ -116,18 +138,25 @@ pub fn extent(known: &[u8]) -> Result<Extent, ImageError> {
 /// The best has the highest target not above sm_86, the capability that programs are told of, or
 /// failing that the lowest above.
 pub fn ptx(image: &[u8]) -> Result<Vec<u8>, ImageError> {
-    ptx_in(Bytes::new(image))
+    relocatable::join(units(image)?)
 }
 
-fn ptx_in(image: Bytes) -> Result<Vec<u8>, ImageError> {
-    let mut text = match Kind::of(image.data) {
-        Kind::Ptx => image.data.to_vec(),
-        Kind::Fatbin => fatbin::ptx(image)?,
-        Kind::Cubin => cubin::ptx(image)?,
+/// The same PTX before it is linked. Only a cubin can hold more than one unit.
+pub fn units(image: &[u8]) -> Result<Vec<Vec<u8>>, ImageError> {
+    units_in(Bytes::new(image))
+}
+
+fn units_in(image: Bytes) -> Result<Vec<Vec<u8>>, ImageError> {
+    let mut units = match Kind::of(image.data) {
+        Kind::Ptx => vec![image.data.to_vec()],
+        Kind::Fatbin => fatbin::units(image)?,
+        Kind::Cubin => cubin::units(image)?,
         Kind::Wrapper => return Err(image.corrupt(0, "this points to a fatbin, but holds none")),
     };
-    text.truncate(memchr::memchr(0, &text).unwrap_or(text.len()));
-    Ok(text)
+    for text in &mut units {
+        text.truncate(memchr::memchr(0, text).unwrap_or(text.len()));
+    }
+    Ok(units)
 }
 
 /// Bytes that know their offset in the image or file, so that errors can name it.
