@@ -58,12 +58,10 @@ impl Input {
     ) -> Result<impl Iterator<Item = Result<Found, String>> + 'a, ImageError> {
         let all = image::modules(self.bytes())?;
         progress.expect_modules(all.len());
-        Ok(
-            (all.into_iter().enumerate()).filter_map(|(index, embedded)| {
-                progress.begin_module(index);
-                read_module(embedded)
-            }),
-        )
+        Ok((all.into_iter().enumerate()).flat_map(|(index, embedded)| {
+            progress.begin_module(index);
+            read_module(&embedded)
+        }))
     }
 }
 
@@ -74,17 +72,22 @@ pub struct Found {
     pub place: String,
 }
 
-fn read_module(embedded: Embedded<'_>) -> Option<Result<Found, String>> {
+fn read_module(embedded: &Embedded<'_>) -> Vec<Result<Found, String>> {
     let place = match embedded.offset() {
         0 => String::new(),
         offset => format!("the module at byte {offset}: "),
     };
-    match embedded.ptx().map(Module::read) {
-        Ok(Ok(module)) => Some(Ok(Found { module, place })),
-        Err(ImageError::NoPtx { is_empty: true, .. }) => None,
-        Ok(Err(error)) => Some(Err(format!("{place}{error}"))),
-        Err(error) => Some(Err(error.to_string())),
-    }
+    let linked = match embedded.linked() {
+        Ok(linked) => linked,
+        Err(ImageError::NoPtx { is_empty: true, .. }) => return Vec::new(),
+        Err(error) => return vec![Err(error.to_string())],
+    };
+    let found = match Module::read(linked.ptx) {
+        Ok(module) => Ok(Found { module, place }),
+        Err(error) => Err(format!("{place}{error}")),
+    };
+    let left_out = linked.left_out.iter().map(|error| Err(error.to_string()));
+    left_out.chain([found]).collect()
 }
 
 /// Maps the kernels of one module on all cores, and keeps their order.

@@ -1,7 +1,8 @@
 //! Reads what CUDA programs carry: fatbins, cubins and PTX.
 //!
-//! [`image`] finds the PTX in whatever a program hands to the driver, or in a file. [`Module`]
-//! indexes that PTX, and parses one function at a time into the tree of [`syntax`].
+//! [`image`] finds the PTX in whatever a program hands to the driver, or in a file, and [`link`]
+//! joins its units. [`Module`] indexes that PTX, and parses one function at a time into the tree
+//! of [`syntax`].
 //!
 //! All input is untrusted. Reading never panics, takes time linear in the input, and refuses what
 //! is past the [`limits`]. Every error has a position.
@@ -22,6 +23,7 @@ pub mod image;
 mod kernel;
 mod lexer;
 pub mod limits;
+pub mod link;
 mod module;
 mod parser;
 pub mod syntax;

@@ -259,7 +259,7 @@ impl fmt::Debug for Module {
 }
 
 /// Makes text of what a program or a file holds.
-fn decode(mut bytes: Vec<u8>) -> Result<String, Error> {
+pub(crate) fn decode(mut bytes: Vec<u8>) -> Result<String, Error> {
     bytes.truncate(memchr::memchr(0, &bytes).unwrap_or(bytes.len()));
     if bytes.len() > limits::MODULE_BYTES {
         let (size, limit) = (bytes.len(), limits::MODULE_BYTES);

@@ -78,7 +78,9 @@ impl Outline {
         let earlier = &mut self.declarations[index];
         let claim = |linkage| (linkage != Some(Linkage::Extern)).then(|| is_strong(linkage));
         let (new, old) = (claim(variable.linkage), claim(earlier.linkage));
-        if replaces(new, old, variable.pos, &variable.name)? {
+        let is_common = |variable: &Variable| variable.linkage == Some(Linkage::Common);
+        let is_larger = is_common(&variable) && is_common(earlier) && variable.size > earlier.size;
+        if replaces(new, old, variable.pos, &variable.name)? || is_larger {
             *earlier = variable;
         }
         Ok(())
@@ -151,7 +153,7 @@ impl Parser<'_> {
                 }
                 self.advance()?;
             } else if self.token == Token::Dot("version") {
-                // The PTX of a linked cubin is that of its parts, one after another.
+                // Linked PTX is that of its units, one after another.
                 outline.version = outline.version.max(self.version()?);
             } else if self.token == Token::Dot("target") {
                 outline.target = outline.target.max(self.target()?);
