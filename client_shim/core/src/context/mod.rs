@@ -1,6 +1,7 @@
 //! Contexts: the owners of streams, events, modules and memory on one device.
 
 mod current;
+mod ordering;
 mod primary;
 mod settings;
 mod storage;
@@ -86,6 +87,28 @@ impl Context {
             pop()?;
         }
         Ok(())
+    }
+
+    /// Adds a user of the current context, who must [`detach`](Self::detach).
+    pub fn attach() -> Result<Handle<Self>> {
+        let context = current()?;
+        context.settings.lock().attached += 1;
+        Ok(context.handle)
+    }
+
+    /// Removes a user of the current context. The last one, its creator, destroys it.
+    pub fn detach(handle: Handle<Self>) -> Result {
+        if handle != current_handle()? {
+            return Err(Error::InvalidContext);
+        }
+        let context = handle.get()?;
+        let mut settings = context.settings.lock();
+        if let Some(left) = settings.attached.checked_sub(1) {
+            settings.attached = left;
+            return Ok(());
+        }
+        drop(settings);
+        Self::destroy(handle)
     }
 
     /// Lets the work finish, and frees everything. That a worker has died is no obstacle.

@@ -25,6 +25,8 @@ pub struct Settings {
     flags: u32,
     limits: [u64; DEFAULT_LIMITS.len()],
     peers: Vec<ContextId>,
+    /// Its users besides its creator.
+    pub(super) attached: u64,
     /// `CUfunc_cache`.
     pub cache_preference: u32,
 }
@@ -35,6 +37,7 @@ impl Settings {
             flags: 0,
             limits: DEFAULT_LIMITS,
             peers: Vec::new(),
+            attached: 0,
             cache_preference: 0,
         };
         settings.set_flags(flags)?;

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use telewarp_shim::context::{self, Context};
 use telewarp_shim::device::{Ordinal, limits};
+use telewarp_shim::event::Event;
 use telewarp_shim::{Error, Handle, Result, log};
 
 use crate::abi::{In, Out};
@@ -50,6 +51,19 @@ exports!(
         Context::destroy(non_null(context)?)
     }
 
+    #[since(2000 = "")]
+    fn cuCtxAttach(context: New, flags: u32) {
+        if flags != 0 {
+            return Err(Error::InvalidValue);
+        }
+        context.required()?.set(Context::attach()?)
+    }
+
+    #[since(2000 = "")]
+    fn cuCtxDetach(context: Handle<Context>) {
+        Context::detach(context)
+    }
+
     #[since(2000 = "", 4000 = "_v2")]
     fn cuCtxPushCurrent(context: Handle<Context>) {
         context::push(non_null(context)?)
@@ -88,6 +102,22 @@ exports!(
     #[since(13000 = "_v2")]
     fn cuCtxSynchronize(context: Handle<Context>) {
         context::given_or_current(context)?.synchronize()
+    }
+
+    #[since(12050 = "")]
+    fn cuCtxRecordEvent(context: Handle<Context>, event: Handle<Event>) {
+        context::given_or_current(context)?.record(&*event.get()?)
+    }
+
+    #[since(12050 = "")]
+    fn cuCtxWaitEvent(context: Handle<Context>, event: Handle<Event>) {
+        context::given_or_current(context)?.wait_for(&*event.get()?)
+    }
+
+    // No line of the cache ever persists, so there is none to reset.
+    #[since(11000 = "")]
+    fn cuCtxResetPersistingL2Cache() {
+        context::current()?.worker.check()
     }
 
     #[since(12000 = "")]

@@ -4,12 +4,16 @@ use telewarp_shim::context::{Context, Primary};
 use telewarp_shim::device::{Ordinal, Pci, limits};
 use telewarp_shim::{Error, Handle, Result, driver};
 
-use crate::abi::{Out, Text};
+use crate::abi::{In, Out, Text};
 use crate::export::exports;
 
 /// `CUdevice_P2PAttribute`: whether there is access, and the last attribute that there is.
 const PEER_ACCESS_SUPPORTED: u32 = 2;
 const LAST_PEER_ATTRIBUTE: u32 = 5;
+/// The last `CUatomicOperation`.
+const LAST_ATOMIC: u32 = 12;
+/// The fields of `CUdevprop` are the first attributes, in their order.
+const PROPERTIES: std::ops::Range<u32> = 1..15;
 
 exports!(
     #[since(2000 = "")]
@@ -40,6 +44,33 @@ exports!(
     #[since(2000 = "")]
     fn cuDeviceGetAttribute(value: Out<i32>, attribute: u32, device: Ordinal) {
         value.set(device.get()?.attribute(attribute)?)
+    }
+
+    #[since(2000 = "")]
+    fn cuDeviceGetProperties(properties: Out<i32>, device: Ordinal) {
+        let device = device.get()?;
+        let values = PROPERTIES.map(|field| device.attribute(field));
+        properties.set_all(PROPERTIES.len(), values.collect::<Result<Vec<_>>>()?)
+    }
+
+    #[since(13000 = "")]
+    fn cuDeviceGetHostAtomicCapabilities(out: Out<u32>, asked: In<u32>, count: u32, of: Ordinal) {
+        of.get()?;
+        no_native_atomics(out, asked, count)
+    }
+
+    #[since(13000 = "")]
+    fn cuDeviceGetP2PAtomicCapabilities(
+        out: Out<u32>,
+        asked: In<u32>,
+        count: u32,
+        from: Ordinal,
+        to: Ordinal,
+    ) {
+        if from.get()?.ordinal == to.get()?.ordinal {
+            return Err(Error::InvalidDevice);
+        }
+        no_native_atomics(out, asked, count)
     }
 
     #[since(2000 = "")]
@@ -113,4 +144,13 @@ exports!(
 
 fn set_text(out: Out<u8>, room: i32, text: &str) -> Result {
     out.set_text(room.max(0) as usize, text).map(drop)
+}
+
+/// Host memory is mirrored, and nothing is promised of the links between a node's devices.
+fn no_native_atomics(capabilities: Out<u32>, operations: In<u32>, count: u32) -> Result {
+    let is_known = |index| operations.at(index).is_ok_and(|it| it <= LAST_ATOMIC);
+    if count == 0 || !(0..count as usize).all(is_known) {
+        return Err(Error::InvalidValue);
+    }
+    capabilities.set_all(count as usize, std::iter::repeat(0))
 }
