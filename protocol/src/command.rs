@@ -10,8 +10,11 @@
 //! of its command as eight little-endian bytes. For a download, eight more say how many
 //! [`Printed`] notices come before it.
 
+mod waits;
+
 use rkyv::{Archive, Deserialize, Serialize};
 
+pub use self::waits::{Comparison, FollowContext, LeadContext, Until, WaitValue};
 use crate::credentials::Secret;
 use crate::frame::Done;
 use crate::handle::{Address, ContextId, EventId, KernelId, ModuleId, Number, StreamId};
@@ -320,6 +323,8 @@ pub struct KernelFacts {
     /// Launches of the same [`ShapeClass`] are ready if their dynamic shared memory is at least the
     /// first number and below the second.
     pub ready_for_shared_bytes: [u32; 2],
+    /// How many blocks of the shape that was asked about run at once on a compute unit.
+    pub resident_blocks: u32,
 }
 
 /// What a back end may tell grids and blocks apart by when it chooses a kernel's code.
@@ -352,6 +357,8 @@ pub struct Launch {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared_bytes: u32,
+    /// Whether all blocks run at once. The grid must then be within [`KernelFacts::resident_blocks`].
+    pub cooperative: bool,
     /// The parameters, in CUDA's layout.
     pub arguments: Vec<u8>,
 }
@@ -420,6 +427,9 @@ crate::messages! {
         0x0162 => UnloadModule,
         0x0163 => LoadKernel -> KernelFacts,
         0x0164 => Launch,
+        0x0600 => WaitValue,
+        0x0601 => FollowContext,
+        0x0602 => LeadContext,
     }
 }
 

@@ -201,6 +201,7 @@ fn made_up_handles_and_stray_copies_end_only_their_own_link() {
         grid: [1; 3],
         block: [1; 3],
         dynamic_shared_bytes: 0,
+        cooperative: false,
         arguments: Vec::new(),
     };
     let write = |start: Address| Write {

@@ -39,7 +39,8 @@ impl<T> Handle<T> {
     /// The null handle.
     pub const NULL: Self = Self::new(0);
 
-    pub(crate) const fn new(value: u64) -> Self {
+    /// The handle with these bits.
+    pub const fn new(value: u64) -> Self {
         Self(value, PhantomData)
     }
 

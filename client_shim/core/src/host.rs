@@ -16,6 +16,14 @@ const PAGE: usize = 4096;
 pub struct Pointer(usize);
 
 impl Pointer {
+    /// The null pointer.
+    pub const NULL: Self = Self(0);
+
+    /// A pointer for reading something of the shim's own, which must outlive its use.
+    pub(crate) fn to<T: ?Sized>(value: &T) -> Self {
+        Self(ptr::from_ref(value).expose_provenance())
+    }
+
     /// The pointer's value, in the address space that host and devices share.
     pub fn address(self) -> Address {
         Address(self.0 as u64)

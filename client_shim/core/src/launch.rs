@@ -1,8 +1,14 @@
 //! Kernel launches. Once a kernel is loaded, one neither waits nor allocates here.
 
+mod manner;
+mod staged;
+
 use std::cell::Cell;
 
 use telewarp_protocol::command::Launch;
+
+pub use self::manner::{Manner, SharedMemoryMode};
+pub use self::staged::Staged;
 
 use crate::device::limits;
 use crate::host::Pointer;
@@ -43,10 +49,8 @@ impl Shape {
             return Err(Error::InvalidValue);
         }
         let (threads, kernel) = (self.block.iter().product::<u32>(), &function.kernel);
-        let shared = self.dynamic_shared_bytes;
         if threads > kernel.max_threads()
             || (kernel.signature.required_threads).is_some_and(|block| block != self.block)
-            || (shared > 0 && shared > function.max_dynamic_shared_bytes()?)
         {
             return Err(Error::InvalidValue);
         }
@@ -107,7 +111,13 @@ fn required(pointer: Pointer) -> Result<Pointer> {
 
 impl Stream {
     /// Launches a function of this stream's context, or a library's kernel.
-    pub fn launch(&self, function: Handle<Function>, shape: Shape, arguments: Arguments) -> Result {
+    pub fn launch(
+        &self,
+        function: Handle<Function>,
+        shape: Shape,
+        arguments: Arguments,
+        manner: Manner,
+    ) -> Result {
         thread_local! {
             static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
         }
@@ -116,6 +126,7 @@ impl Stream {
             return Err(Error::InvalidHandle);
         }
         shape.check(&function)?;
+        manner.check(&function, shape)?;
         let mut packed = SPARE_BUFFER.try_with(Cell::take).unwrap_or_default();
         arguments.pack(&function.kernel, &mut packed)?;
         function.prepare(shape)?;
@@ -125,6 +136,7 @@ impl Stream {
             grid: shape.grid,
             block: shape.block,
             dynamic_shared_bytes: shape.dynamic_shared_bytes,
+            cooperative: manner.cooperative,
             arguments: packed,
         };
         self.context.worker.send(&launch)?;

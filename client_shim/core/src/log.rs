@@ -1,5 +1,7 @@
 //! What the shim tells the user: single lines on standard error that start with `telewarp: `.
 
+pub mod journal;
+
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
@@ -13,6 +15,7 @@ const MOST_REMEMBERED: usize = 1024;
 
 /// Writes one line. Control characters, which a program's own text may bring, become spaces.
 pub fn say(message: impl Display) {
+    journal::record(journal::Level::Warning, &message);
     let line = format!("telewarp: {message}").replace(char::is_control, " ") + "\n";
     // One write, so that threads do not interleave; a closed stderr is the program's business.
     let _ = std::io::stderr().write_all(line.as_bytes());
@@ -35,4 +38,14 @@ pub fn say_once(message: impl Display) {
 pub fn unsupported(what: impl Display) -> Error {
     say_once(format_args!("{what} is not supported"));
     Error::NotSupported
+}
+
+/// Enters a call's failure in the [`journal`]. That work is not done yet is no failure.
+#[cold]
+pub fn failed(call: &str, error: Error) -> Error {
+    if error != Error::NotReady {
+        let (level, code) = (journal::Level::Error, error as u32);
+        journal::record(level, format_args!("{call} returned {code}: {error}"));
+    }
+    error
 }

@@ -33,7 +33,7 @@ pub struct Entry {
 pub fn guard(name: &str, body: impl FnOnce() -> Result) -> Status {
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SUCCESS,
-        Ok(Err(error)) => error as Status,
+        Ok(Err(error)) => log::failed(name, error) as Status,
         Err(_) => {
             log::say(format_args!(
                 "{name} hit a bug in Telewarp; please report it"

@@ -11,7 +11,7 @@ use telewarp_protocol::command::Limits;
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 use telewarp_protocol::{Failure, FailureKind};
-use telewarp_translator::abi::{Hidden, Needs, heap};
+use telewarp_translator::abi::{Hidden, Needs, WORKSPACE_BYTES, heap};
 use telewarp_worker::{Agent, Charged};
 
 use crate::device;
@@ -34,6 +34,8 @@ pub struct Context {
     buffers: Mutex<Buffers>,
     /// The one that was used last is last.
     shared: Mutex<VecDeque<SharedBuffer>>,
+    /// The end of the latest launch that had the workspace.
+    workspace_free: Mutex<Option<Event>>,
 }
 
 #[derive(Default)]
@@ -42,6 +44,7 @@ struct Buffers {
     /// Launches get the last. Those of earlier limits stay for the launches that have them.
     output: Vec<Listed>,
     heap: Option<Allocation>,
+    workspace: Option<Allocation>,
 }
 
 /// Device memory that the client has no address for.
@@ -66,6 +69,7 @@ impl Context {
             launches: AtomicU64::new(0),
             buffers: Mutex::default(),
             shared: Mutex::default(),
+            workspace_free: Mutex::default(),
         }
     }
 
@@ -112,6 +116,9 @@ impl Context {
         if needs.heap && buffers.heap.is_none() {
             buffers.heap = Some(self.allocate(heap::footprint(hidden.heap_granules))?);
         }
+        if needs.workspace && buffers.workspace.is_none() {
+            buffers.workspace = Some(self.allocate(WORKSPACE_BYTES)?);
+        }
         (hidden.output, hidden.ring_bytes) = buffers.output.last().map_or((0, 0), Listed::place);
         hidden.heap = buffers.heap.as_ref().map_or(0, Allocation::address);
         Ok(hidden)
@@ -125,6 +132,21 @@ impl Context {
         let _ours = LIMIT.lock();
         device::set_stack_size(self.device, bytes)?;
         launch()
+    }
+
+    /// Gives `launch` the address of the grids' workspace, or 0 if no kernel needs one. Launches
+    /// take turns with it, as HIP's cooperative launches do with the device anyway.
+    pub fn with_workspace(
+        &self,
+        stream: &Stream,
+        launch: impl FnOnce(u64) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let address = (self.buffers.lock().workspace.as_ref()).map_or(0, Allocation::address);
+        let mut free = self.workspace_free.lock();
+        free.iter().try_for_each(|free| stream.wait(free))?;
+        launch(address)?;
+        *free = Some(stream.record(false)?);
+        Ok(())
     }
 
     /// Gives `launch` the address of a buffer for shared memory that is the stream's alone until

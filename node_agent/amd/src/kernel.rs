@@ -75,7 +75,20 @@ impl Kernel {
         }
         let is_ready = request.will_launch || info.needs == Needs::default() && !in_memory;
         let end = info.max_dynamic_shared_bytes + 1;
+        let mut resident_blocks = variant.resident_blocks(request, form, &self.module.context)?;
+        if info.needs.workspace && !request.will_launch {
+            // A cooperative grid is sized by this answer, whatever rows its threads then form.
+            let column = (
+                request.grid,
+                [1, request.block.iter().product(), 1],
+                shape.2,
+            );
+            let (other, form, _) = self.choose(column, |options| self.variant(options))?;
+            let blocks = other.resident_blocks(request, form, &self.module.context)?;
+            resident_blocks = resident_blocks.min(blocks);
+        }
         Ok(KernelFacts {
+            resident_blocks,
             registers: variant.attribute(hipFunction_attribute::HIP_FUNC_ATTRIBUTE_NUM_REGS)?,
             local_bytes: variant
                 .attribute(hipFunction_attribute::HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
@@ -178,6 +191,36 @@ impl Variant {
         Ok(value as u32)
     }
 
+    fn resident_blocks(
+        &self,
+        request: &LoadKernel,
+        form: Form,
+        context: &Context,
+    ) -> Result<u32, Failure> {
+        let (mut lds_bytes, mut most) = (request.dynamic_shared_bytes, u32::MAX);
+        if form == Form::SharedInMemory {
+            let places = SHARED_BUFFER_BYTES / self.shared_stride(lds_bytes);
+            (lds_bytes, most) = (0, places / context.info.compute_units.max(1));
+        }
+        let (mut blocks, threads) = (0, request.block.iter().product::<u32>() as i32);
+        hip::use_device(context.device)?;
+        // SAFETY: the function is loaded, and `blocks` outlives the call.
+        unsafe {
+            call!(hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                self.function,
+                threads,
+                lds_bytes as usize,
+            ))
+        }?;
+        Ok(most.min(blocks as u32))
+    }
+
+    /// The room that a block's shared memory takes in a buffer.
+    fn shared_stride(&self, dynamic_bytes: u32) -> u32 {
+        (self.info.static_shared_bytes + dynamic_bytes).next_multiple_of(SHARED_ALIGNMENT)
+    }
+
     fn check_room(&self, shared_bytes: u32) -> Result<(), Failure> {
         let room = self.info.max_dynamic_shared_bytes;
         if shared_bytes > room {
@@ -208,6 +251,16 @@ impl Variant {
             ..module.context.hidden(self.info.needs)?
         };
         let in_parts = |mut hidden: Hidden, largest, lds_bytes| {
+            if launch.cooperative {
+                if largest != grid {
+                    return Err(FailureKind::OUT_OF_RESOURCES.because("its blocks do not all fit"));
+                }
+                return module.context.with_workspace(stream, |workspace| {
+                    hidden.workspace = workspace;
+                    let arguments = abi::arguments(&launch.arguments, &hidden);
+                    self.dispatch_together(stream, [grid, block], lds_bytes, &arguments)
+                });
+            }
             parts::cut(grid, largest).try_for_each(|part| {
                 hidden.first_block = part.first_block;
                 let arguments = abi::arguments(&launch.arguments, &hidden);
@@ -217,8 +270,7 @@ impl Variant {
         if form != Form::SharedInMemory {
             return in_parts(hidden, parts::largest(grid, block, u64::MAX), shared_bytes);
         }
-        let stride =
-            (self.info.static_shared_bytes + shared_bytes).next_multiple_of(SHARED_ALIGNMENT);
+        let stride = self.shared_stride(shared_bytes);
         let largest = parts::largest(grid, block, (SHARED_BUFFER_BYTES / stride).into());
         let shared_strides = [1, largest[0], largest[0] * largest[1]].map(|blocks| blocks * stride);
         module.context.with_shared_buffer(stream, |shared| {
@@ -229,6 +281,31 @@ impl Variant {
             };
             in_parts(hidden, largest, 0)
         })
+    }
+
+    fn dispatch_together(
+        &self,
+        stream: &Stream,
+        [grid, block]: [[u32; 3]; 2],
+        shared_bytes: u32,
+        arguments: &[u8],
+    ) -> Result<(), Failure> {
+        let mut each = [arguments.as_ptr().cast_mut().cast()];
+        // SAFETY: the buffer is the kernel's one argument, and HIP copies it at once.
+        unsafe {
+            call!(hipModuleLaunchCooperativeKernel(
+                self.function,
+                grid[0],
+                grid[1],
+                grid[2],
+                block[0],
+                block[1],
+                block[2],
+                shared_bytes,
+                stream.enter()?,
+                each.as_mut_ptr(),
+            ))
+        }
     }
 
     fn dispatch(

@@ -41,11 +41,13 @@ impl Device {
             79 | 80 => 1, // GLOBAL_ and LOCAL_L1_CACHE_SUPPORTED
             81 => limits::UNIT_SHARED_BYTES,
             87 => 2, // SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
+            95 => 1, // COOPERATIVE_LAUNCH
             97 => limits::SHARED_BYTES_OPT_IN,
             99 => 1, // HOST_REGISTER_SUPPORTED
             106 => limits::UNIT_BLOCKS,
             111 => limits::SHARED_BYTES_RESERVED,
             113 => 1,                   // READ_ONLY_HOST_REGISTER_SUPPORTED
+            122 | 123 => 1,             // stream memory operations of 64 bits, and with NOR
             126 | 149 => 1,             // MEM_SYNC_ and LOCALITY_DOMAIN_COUNT
             131 | 134 => return Ok(-1), // NUMA_ID and HOST_NUMA_ID: none
             157 => info.compute_units,  // LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT

@@ -7,6 +7,7 @@ use telewarp_ptx::Space;
 use super::{Function, Kernel};
 use crate::context::{self, Primary};
 use crate::device::{Device, Ordinal, limits};
+use crate::launch::SharedMemoryMode;
 use crate::{Error, Result, log};
 
 const MAX_THREADS_PER_BLOCK: u32 = 0;
@@ -21,13 +22,15 @@ const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 const PREFERRED_SHARED_MEMORY_CARVEOUT: u32 = 9;
 /// These concern clusters and later features, which 8.6 lacks.
 const FIRST_ABSENT: u32 = 10;
-const LAST_ABSENT: u32 = 17;
+const LAST_ABSENT: u32 = 16;
+const SHARED_MEMORY_MODE: u32 = 17;
 
 /// What a program has set: on a function, or on its kernel for a whole device.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Choices {
     max_dynamic_shared_bytes: Option<u32>,
     carveout_percent: Option<i32>,
+    shared_memory_mode: Option<SharedMemoryMode>,
 }
 
 impl Choices {
@@ -40,6 +43,7 @@ impl Choices {
             PREFERRED_SHARED_MEMORY_CARVEOUT if (-1..=100).contains(&value) => {
                 self.carveout_percent = Some(value);
             }
+            SHARED_MEMORY_MODE => self.shared_memory_mode = SharedMemoryMode::of(value as u32)?,
             FIRST_ABSENT..=LAST_ABSENT if value == 0 => {}
             FIRST_ABSENT..=LAST_ABSENT => {
                 return Err(log::unsupported(format_args!(
@@ -93,6 +97,10 @@ impl Function {
         own.or_else(|| field(self.kernel.choices.lock().get(&device)?))
     }
 
+    pub(crate) fn shared_memory_mode(&self) -> Option<SharedMemoryMode> {
+        self.chosen(|choices| choices.shared_memory_mode)
+    }
+
     /// The most dynamic shared memory that a launch may ask for.
     pub fn max_dynamic_shared_bytes(&self) -> Result<u32> {
         let default = limits::SHARED_BYTES.saturating_sub(self.kernel.static_shared_bytes()?);
@@ -132,6 +140,7 @@ impl Function {
                     .chosen(|choices| choices.carveout_percent)
                     .unwrap_or(-1));
             }
+            SHARED_MEMORY_MODE => self.shared_memory_mode().map_or(0, |mode| mode as u32),
             CACHE_MODE_CA | FIRST_ABSENT..=LAST_ABSENT => 0,
             _ => return Err(Error::InvalidValue),
         };

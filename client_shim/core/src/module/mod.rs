@@ -25,7 +25,7 @@ pub use self::library::{Kernel, Library};
 use crate::context::{self, Context};
 use crate::device::limits::{ALIGNMENT, BLOCK_THREADS};
 use crate::handle::{Object, object};
-use crate::launch::Shape;
+use crate::launch::{Shape, Staged};
 use crate::memory::{self, Kind};
 use crate::stream::{Belief, Stream};
 use crate::{Address, Error, Handle, Result, log};
@@ -188,6 +188,9 @@ pub struct Function {
     /// The shapes, with their dynamic shared bytes, that the worker is ready to launch.
     ready: RwLock<Vec<(ShapeClass, Range<u32>)>>,
     loading: Mutex<()>,
+    pub(crate) occupancies: crate::occupancy::Known,
+    /// What the deprecated launch calls have set.
+    pub staged: Mutex<Staged>,
 }
 
 object!(Function, InvalidHandle);
@@ -203,6 +206,8 @@ impl Function {
             facts: OnceLock::new(),
             ready: RwLock::default(),
             loading: Mutex::new(()),
+            occupancies: Default::default(),
+            staged: Mutex::default(),
         })
     }
 
@@ -230,8 +235,8 @@ impl Function {
     }
 
     /// Has the worker translate and load it, before any launch has shown its shape.
-    pub fn load(&self) -> Result<&KernelFacts> {
-        if let Some(facts) = self.facts.get() {
+    pub fn load(&self) -> Result<KernelFacts> {
+        if let Some(&facts) = self.facts.get() {
             return Ok(facts);
         }
         let usual = self.kernel.signature.usual_block();
@@ -240,6 +245,11 @@ impl Function {
             block: usual.map(|axis| axis.min(BLOCK_THREADS)),
             dynamic_shared_bytes: 0,
         };
+        self.load_for(shape)
+    }
+
+    /// Has the worker translate and load it for a shape, with no launch to follow.
+    pub(crate) fn load_for(&self, shape: Shape) -> Result<KernelFacts> {
         let _loading = self.loading.lock();
         self.request(shape, false)
     }
@@ -261,7 +271,7 @@ impl Function {
         Ok(())
     }
 
-    fn request(&self, shape: Shape, will_launch: bool) -> Result<&KernelFacts> {
+    fn request(&self, shape: Shape, will_launch: bool) -> Result<KernelFacts> {
         self.module.send_text()?;
         let request = LoadKernel {
             kernel: self.id(),
@@ -275,8 +285,11 @@ impl Function {
         let load = || self.module.context.worker.call(&request);
         let facts = notice::while_loading(&request.name, load)?;
         let [least, end] = facts.ready_for_shared_bytes;
-        let class = ShapeClass::of(shape.grid, shape.block);
-        self.ready.write().push((class, least..end));
-        Ok(self.facts.get_or_init(|| facts))
+        let covered = (ShapeClass::of(shape.grid, shape.block), least..end);
+        if !self.ready.read().contains(&covered) {
+            self.ready.write().push(covered);
+        }
+        self.facts.get_or_init(|| facts);
+        Ok(facts)
     }
 }

@@ -1,7 +1,9 @@
 //! Streams. All work reaches a worker through [`Stream::ready`], and so in one place.
 
+pub mod attributes;
 pub(crate) mod host_work;
 mod promises;
+pub mod values;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -57,7 +59,7 @@ impl DefaultStream {
 pub(crate) struct Queue {
     pub id: StreamId,
     blocking: bool,
-    priority: i32,
+    attributes: parking_lot::Mutex<attributes::Attributes>,
     /// The number of the last of the worker's [`Promises`] that it has been made to wait for.
     promises_kept: AtomicU64,
 }
@@ -67,7 +69,7 @@ impl Queue {
         Arc::new(Self {
             id: StreamId(unique()),
             blocking,
-            priority,
+            attributes: attributes::Attributes::new(priority).into(),
             promises_kept: AtomicU64::new(0),
         })
     }
@@ -131,11 +133,6 @@ impl Stream {
     /// `CUstream_flags`.
     pub fn flags(&self) -> u32 {
         if self.queue.blocking { 0 } else { NON_BLOCKING }
-    }
-
-    /// Its priority; lower is more urgent.
-    pub fn priority(&self) -> i32 {
-        self.queue.priority
     }
 
     /// The stream's name for a command that is about to be sent.

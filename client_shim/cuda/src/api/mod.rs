@@ -6,10 +6,14 @@ mod device;
 mod event;
 mod function;
 mod launch;
+mod logs;
 mod memory;
 mod module;
 mod process;
+mod resources;
+mod staged_launch;
 mod stream;
+mod stream_controls;
 mod unsupported;
 
 use crate::export::{Code, Entry};
@@ -21,10 +25,14 @@ const FAMILIES: &[&[&[Entry]]] = &[
     event::ENTRIES,
     function::ENTRIES,
     launch::ENTRIES,
+    logs::ENTRIES,
     memory::ENTRIES,
     module::ENTRIES,
     process::ENTRIES,
+    resources::ENTRIES,
+    staged_launch::ENTRIES,
     stream::ENTRIES,
+    stream_controls::ENTRIES,
 ];
 
 /// `CUdriverProcAddressQueryResult`.

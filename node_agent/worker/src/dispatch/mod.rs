@@ -10,6 +10,7 @@ mod memory;
 mod stream;
 mod table;
 mod transfer;
+mod waits;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -121,6 +122,9 @@ impl<B: Backend> Dispatcher<B> {
             Command::UnloadModule(c) => self.unload_module(c),
             Command::LoadKernel(c) => self.load_kernel(c),
             Command::Launch(c) => self.launch(c),
+            Command::WaitValue(c) => self.wait_value(c),
+            Command::FollowContext(c) => self.streams.follow_context(c.stream),
+            Command::LeadContext(c) => self.streams.lead_context(c.stream),
         }
     }
 

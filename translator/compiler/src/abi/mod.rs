@@ -11,6 +11,9 @@ use std::mem::offset_of;
 
 use serde::{Deserialize, Serialize};
 
+/// Cooperative groups keep a size, which they never read, and the grid's barrier.
+pub const WORKSPACE_BYTES: u64 = 8;
+
 /// What a kernel needs to know beyond its own parameters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -35,6 +38,9 @@ pub struct Hidden {
     pub heap: u64,
     /// The size of the heap. With zero, `malloc` returns null.
     pub heap_granules: u64,
+    /// For a cooperative launch: the address of [`WORKSPACE_BYTES`] that were zero before the
+    /// first such launch, and that no other running kernel has.
+    pub workspace: u64,
     /// For [`Form::SharedInMemory`](crate::Form): where the first workgroup's shared memory is.
     pub shared: u64,
     /// How much further it is for the next workgroup along each axis.
@@ -54,6 +60,7 @@ impl Hidden {
     pub(crate) const RING_BYTES: usize = offset_of!(Self, ring_bytes);
     pub(crate) const HEAP: usize = offset_of!(Self, heap);
     pub(crate) const HEAP_GRANULES: usize = offset_of!(Self, heap_granules);
+    pub(crate) const WORKSPACE: usize = offset_of!(Self, workspace);
     pub(crate) const SHARED: usize = offset_of!(Self, shared);
     pub(crate) const SHARED_STRIDES: usize = offset_of!(Self, shared_strides);
     pub(crate) const FIRST_BLOCK: usize = offset_of!(Self, first_block);
@@ -66,6 +73,8 @@ pub struct Needs {
     pub output: bool,
     /// It can allocate or free.
     pub heap: bool,
+    /// It can synchronise its grid.
+    pub workspace: bool,
 }
 
 /// Where [`Hidden`] starts, after this many bytes of parameters.
@@ -93,6 +102,7 @@ pub fn arguments(parameters: &[u8], hidden: &Hidden) -> Vec<u8> {
         (Hidden::RING_BYTES, hidden.ring_bytes),
         (Hidden::HEAP, hidden.heap),
         (Hidden::HEAP_GRANULES, hidden.heap_granules),
+        (Hidden::WORKSPACE, hidden.workspace),
         (Hidden::SHARED, hidden.shared),
     ] {
         put(at, &value.to_le_bytes());

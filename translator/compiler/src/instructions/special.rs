@@ -2,7 +2,7 @@
 
 use crate::{
     Result,
-    abi::Hidden,
+    abi::{Hidden, Needs},
     front::Decoder,
     ir::{Input, Meaning, Operation, Relation, Source, Type, WARP_LANES},
     llvm::{Builder, Ty, Value},
@@ -29,6 +29,8 @@ enum Special {
     Multiprocessor,
     Multiprocessors,
     GridId,
+    /// One half of the address of a cooperative launch's workspace; the low one is 0.
+    Workspace(usize),
     DynamicSharedBytes,
     TotalSharedBytes,
     /// So many bits are dropped from the bottom.
@@ -54,6 +56,8 @@ pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Resu
         ("%smid", None) => Special::Multiprocessor,
         ("%nsmid", None) => Special::Multiprocessors,
         ("%gridid", None) => Special::GridId,
+        ("%envreg1", None) => Special::Workspace(1),
+        ("%envreg2", None) => Special::Workspace(0),
         ("%laneid", None) => Special::Lane,
         ("%warpid", None) => Special::Warp,
         ("%lanemask_eq", None) => Special::Lanes(Relation::Equal),
@@ -79,7 +83,7 @@ pub fn special_register(d: &mut Decoder, name: &str, part: Option<&str>) -> Resu
 }
 
 /// The registers that never change. A cluster is one block, no counter of events is set up, and the
-/// driver fills `%envreg` only for cooperative launches.
+/// driver fills only two of `%envreg`.
 fn constant(name: &str, part: Option<&str>) -> Option<(u64, Type)> {
     let numbered = |stem: &str, count: u8, suffix: &str| {
         let number = name.strip_prefix(stem).and_then(|n| n.strip_suffix(suffix));
@@ -95,6 +99,7 @@ fn constant(name: &str, part: Option<&str>) -> Option<(u64, Type)> {
         ("%cluster_nctarank", None) => (1, Type::U32),
         ("%is_explicit_cluster", None) => (0, Type::Pred),
         ("%current_graph_exec", None) => (0, Type::U64),
+        ("%envreg1" | "%envreg2", None) => return None,
         (_, None) if numbered("%envreg", 32, "") || numbered("%pm", 8, "") => (0, Type::U32),
         (_, None) if numbered("%pm", 8, "_64") => (0, Type::U64),
         _ => return None,
@@ -157,6 +162,13 @@ impl Special {
                 b.intrinsic("umax", &[b.hidden(Hidden::MULTIPROCESSORS, Ty::I32), one])
             }
             Self::GridId => b.hidden(Hidden::GRID_ID, Ty::I64),
+            Self::Workspace(half) => {
+                b.environment.needs.update(|needs| Needs {
+                    workspace: true,
+                    ..needs
+                });
+                b.hidden(Hidden::WORKSPACE + 4 * half, Ty::I32)
+            }
             Self::DynamicSharedBytes => b.hidden(Hidden::DYNAMIC_SHARED_BYTES, Ty::I32),
             Self::TotalSharedBytes => b.add(
                 Self::DynamicSharedBytes.read(b),
@@ -181,7 +193,7 @@ impl Operation for Special {
             Self::Thread(_) => Source::Row,
             Self::BlockExtent(0) => Source::Width,
             Self::BlockExtent(_) => Source::Height,
-            Self::Block(_) | Self::GridExtent(_) => Source::Block,
+            Self::Block(_) | Self::GridExtent(_) | Self::Workspace(_) => Source::Block,
             Self::DynamicSharedBytes | Self::TotalSharedBytes => Source::Block,
             Self::Multiprocessor | Self::Multiprocessors | Self::GridId => Source::Block,
             Self::Lane => Source::Lane,

@@ -31,6 +31,7 @@ impl<B: Backend> Dispatcher<B> {
         let record = Context {
             device,
             legacy_stream,
+            leader: None,
         };
         self.streams.contexts.insert(context, record)?;
         let shared = self.common.backend.create_context(device, &self.agent);

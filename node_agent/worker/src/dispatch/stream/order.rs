@@ -24,6 +24,8 @@ pub(crate) const MAX_STREAMS: usize = 1 << 16;
 pub(in crate::dispatch) struct Context {
     pub device: u32,
     pub legacy_stream: StreamId,
+    /// The stream that new streams follow, while it has work.
+    pub leader: Option<StreamId>,
 }
 
 /// How a stream is ordered with the others of its context.
@@ -125,7 +127,10 @@ impl<B: Backend> Streams<B> {
             follows: HashMap::new(),
             fence: 0,
         };
-        self.streams.insert(id, stream)
+        self.streams.insert(id, stream)?;
+        let leader = self.contexts.get(context)?.leader;
+        let leader = leader.filter(|&leader| self.streams.get(leader).is_ok());
+        leader.map_or(Ok(()), |leader| self.follow(id, leader))
     }
 
     /// Destroys a stream, whose work goes on and is still waited for.
@@ -217,6 +222,21 @@ impl<B: Backend> Streams<B> {
             }
         }
         Ok(())
+    }
+
+    /// Makes the next work of a stream follow all work in its context so far.
+    pub fn follow_context(&mut self, id: StreamId) -> Result<(), Failure> {
+        let context = self.context_of(id)?;
+        let others = self.select(|other, stream| other != id && stream.context == context);
+        (others.into_iter()).try_for_each(|other| self.follow(id, other))
+    }
+
+    /// Makes all later work in a stream's context follow that stream.
+    pub fn lead_context(&mut self, id: StreamId) -> Result<(), Failure> {
+        let context = self.context_of(id)?;
+        self.contexts.get_mut(context)?.leader = Some(id);
+        let others = self.select(|other, s| other != id && s.context == context && !s.retired);
+        (others.into_iter()).try_for_each(|other| self.follow(other, id))
     }
 
     fn follow_fence(&mut self, id: StreamId) -> Result<(), Failure> {

@@ -76,11 +76,12 @@ impl Operation for Service {
     }
 
     fn emit(&self, b: &Builder, x: &[Value]) -> Vec<Value> {
-        let Needs { output, heap } = b.environment.needs.get();
+        let needs = b.environment.needs.get();
         let writes = matches!(self, Self::Print | Self::Assert);
         b.environment.needs.set(Needs {
-            output: output || writes,
-            heap: heap || !writes,
+            output: needs.output || writes,
+            heap: needs.heap || !writes,
+            ..needs
         });
         vec![match self {
             Self::Print => output::print(b, x[0], x[1]),
