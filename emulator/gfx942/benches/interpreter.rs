@@ -1,7 +1,6 @@
-//! The interpreter's speed on a tiled matrix product, beside the same product on the host, and the
-//! cost of the smallest dispatch.
+//! The interpreter's speed on a tiled matrix product, beside the same product on the host, the cost
+//! of the smallest dispatch, and that of one instruction of each common kind.
 
-#[allow(dead_code, reason = "the benchmark assembles nothing")]
 #[path = "../tests/gfx942/tools.rs"]
 mod tools;
 
@@ -13,6 +12,49 @@ const SIDE: usize = 512;
 const TILE: u32 = 16;
 const REPEATS: usize = 5;
 const SMALL_DISPATCHES: u32 = 300_000;
+
+/// Loads and stores find the lane's number times 4 in v1, and times 36 modulo 256 in v2.
+const INSTRUCTIONS: &[&str] = &[
+    "s_nop 0",
+    "s_add_u32 s10, s10, 3",
+    "v_mov_b32 v8, v9",
+    "v_add_u32 v8, s10, v9",
+    "v_fma_f32 v8, v9, v10, v11",
+    "v_fma_f32 v8, -v9, v10, v11",
+    "v_pk_fma_f32 v[8:9], v[10:11], v[12:13], v[14:15]",
+    "v_pk_fma_f16 v8, v9, v10, v11",
+    "v_fma_f64 v[8:9], v[10:11], v[12:13], v[14:15]",
+    "v_cvt_f32_f16 v8, v9",
+    "v_cvt_i32_f32 v8, v9",
+    "v_exp_f32 v8, v9",
+    "v_cmp_lt_u32 vcc, v1, v2",
+    "v_cndmask_b32 v8, v9, v10, vcc",
+    "v_lshl_add_u64 v[8:9], v[10:11], 2, s[4:5]",
+    "v_mad_u64_u32 v[8:9], vcc, v10, v11, v[12:13]",
+    "v_perm_b32 v8, v9, v10, v1",
+    "v_dot4_i32_i8 v8, v9, v10, v11",
+    "v_dot2_f32_f16 v8, v9, v10, v11",
+    "v_mov_b32_dpp v8, v9 row_shr:1",
+    "ds_swizzle_b32 v8, v9 offset:0x401f",
+    "ds_bpermute_b32 v8, v2, v9",
+    "ds_read_b32 v8, v1",
+    "ds_read_b32 v8, v2",
+    "ds_read_b128 v[8:11], v2",
+    "ds_read_u16 v8, v2",
+    "ds_write_b32 v2, v8",
+    "ds_write_b128 v2, v[8:11]",
+    "ds_add_u32 v2, v8",
+    "global_load_dword v8, v1, s[4:5]",
+    "global_load_dwordx4 v[8:11], v2, s[4:5]",
+    "global_load_ushort v8, v2, s[4:5]",
+    "global_store_dword v1, v8, s[4:5]",
+    "scratch_load_dword v8, off, off offset:8",
+    "scratch_store_dword off, v8, off offset:8",
+    "v_mfma_f32_16x16x16_f16 v[4:7], v[10:11], v[12:13], v[16:19]",
+    "v_mfma_i32_16x16x32_i8 v[4:7], v[10:11], v[12:13], v[16:19]",
+];
+const UNROLLED: usize = 32;
+const LAPS: usize = 512;
 
 /// The best of several runs: seconds on the clock, and of all the process's threads on a core.
 fn measure(mut work: impl FnMut()) -> (f64, f64) {
@@ -42,6 +84,22 @@ fn host_product(a: &[f32], b: &[f32], c: &mut [f32]) {
             c.iter_mut().zip(b).for_each(|(c, b)| *c += a * b);
         }
     }
+}
+
+/// Nanoseconds of CPU time for one instruction, with all lanes active.
+fn cost(instruction: &str) -> f64 {
+    let ones: String = (8..20).map(|n| format!("v_mov_b32 v{n}, 1.0;")).collect();
+    let body = format!("{instruction};").repeat(UNROLLED);
+    let image = tools::assemble(&format!(
+        "v_lshlrev_b32 v1, 2, v0; v_mul_u32_u24 v2, 36, v0; v_and_b32 v2, 255, v2; {ones}
+         s_mov_b32 s8, {LAPS}; lap: {body} s_sub_u32 s8, s8, 1; s_cmp_eq_u32 s8, 0
+         s_cbranch_scc0 lap"
+    ));
+    let (device, kernel) = (Device::new(1), tools::kernel(&image, "test"));
+    let (_, processor) = measure(|| {
+        tools::run(&device, &kernel, tools::line(1, 64), &mut [0u32; 128]).unwrap();
+    });
+    processor * 1e9 / (UNROLLED * LAPS) as f64
 }
 
 fn main() {
@@ -94,4 +152,8 @@ fn main() {
         "one-lane dispatch: {:.2} µs of CPU time",
         processor * 1e6 / f64::from(SMALL_DISPATCHES)
     );
+
+    for instruction in INSTRUCTIONS {
+        println!("{:7.1} ns  {instruction}", cost(instruction));
+    }
 }

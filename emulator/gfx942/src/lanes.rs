@@ -61,6 +61,37 @@ pub fn map(lanes: &mut Lanes, f: impl Fn(u32) -> u32) {
     }
 }
 
+/// Gives each lane the value of the lane that `source` names.
+#[inline(always)]
+pub fn gather(to: &mut Lanes, from: &Lanes, source: impl Fn(usize) -> usize) {
+    for (lane, to) in to.iter_mut().enumerate() {
+        *to = from[source(lane) % LANES];
+    }
+}
+
+/// Turns four dwords of each of four lanes into four lanes of each of four registers, and back.
+#[inline(always)]
+pub fn transpose(rows: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
+    // The compiler would move the dwords one by one.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE2, and its vectors are four dwords of any value.
+    unsafe {
+        use std::arch::x86_64::*;
+        use std::mem::transmute;
+        let [a, b, c, d] = transmute::<[[u32; 4]; 4], [__m128i; 4]>(rows);
+        let (ab_low, ab_high) = (_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b));
+        let (cd_low, cd_high) = (_mm_unpacklo_epi32(c, d), _mm_unpackhi_epi32(c, d));
+        transmute::<[__m128i; 4], [[u32; 4]; 4]>([
+            _mm_unpacklo_epi64(ab_low, cd_low),
+            _mm_unpackhi_epi64(ab_low, cd_low),
+            _mm_unpacklo_epi64(ab_high, cd_high),
+            _mm_unpackhi_epi64(ab_high, cd_high),
+        ])
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::array::from_fn(|column| rows.map(|row| row[column]))
+}
+
 /// The mask of the lanes that have any of `bits`.
 #[inline(always)]
 pub fn mask_of(lanes: &Lanes, bits: u32) -> u64 {

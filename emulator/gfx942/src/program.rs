@@ -123,7 +123,13 @@ impl Program {
             Form::Nothing => {}
             Form::Scalar(arithmetic) => arithmetic.execute(wave),
             Form::Vector(arithmetic) => arithmetic.execute(wave, context)?,
-            Form::CrossLane(movement) => movement.execute(wave),
+            Form::CrossLane(movement) => match context.host {
+                Some(host) => host.run(
+                    #[inline(always)]
+                    || movement.execute(wave),
+                ),
+                None => movement.execute_portably(wave),
+            },
             Form::ScalarLoad(load) => load.execute(wave, context)?,
             Form::Memory(transfer) => {
                 transfer.execute(wave, context)?;
@@ -134,9 +140,9 @@ impl Program {
             Form::Matrix(product) => match context.host {
                 Some(host) => host.run(
                     #[inline(always)]
-                    || product.execute(wave),
+                    || product.execute(wave, context.buffers),
                 ),
-                None => product.execute_portably(wave),
+                None => product.execute_portably(wave, context.buffers),
             },
             Form::Control(control) => {
                 let after = self.address_of(instruction.position + u32::from(instruction.dwords));

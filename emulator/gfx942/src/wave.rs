@@ -1,7 +1,9 @@
 //! A wave's registers and scratch, and what it can reach outside itself.
 
+use std::hint::cold_path;
+
 use crate::address_space::Global;
-use crate::isa::{Operand, Registers, Type};
+use crate::isa::{Operand, Registers, Type, matrix};
 use crate::lanes::{LANES, Lanes, WideHost};
 
 /// What registers and memories hold before a kernel writes them. As a float or a pair of them it
@@ -147,10 +149,36 @@ impl Wave {
         match operand {
             Operand::Scalar(register) => self.pair(register),
             Operand::Constant([low, high]) => u64::from(low) | u64::from(high) << 32,
-            Operand::IsZero(register) => (self.pair(register) == 0).into(),
-            Operand::Scc => self.scc.into(),
             Operand::None | Operand::Vector(_) => 0,
+            // Marking these makes the rest a pair of branches, which is faster than a jump table.
+            Operand::IsZero(register) => {
+                cold_path();
+                (self.pair(register) == 0).into()
+            }
+            Operand::Scc => {
+                cold_path();
+                self.scc.into()
+            }
         }
+    }
+
+    /// A register and its successor.
+    #[inline(always)]
+    pub fn lanes_pair(&self, first: u16) -> &[Lanes; 2] {
+        let pair = &self.vector.0[first.into()..][..2];
+        pair.try_into().expect("the slice has two registers")
+    }
+
+    /// The 64 bits at any operand in all lanes: the registers themselves, or else `buffer`.
+    #[inline(always)]
+    pub fn planes<'a>(&'a self, operand: Operand, buffer: &'a mut [Lanes; 2]) -> &'a [Lanes; 2] {
+        if let Operand::Vector(first) = operand {
+            return self.lanes_pair(first);
+        }
+        let value = self.uniform(operand);
+        buffer[0] = [value as u32; LANES];
+        buffer[1] = [(value >> 32) as u32; LANES];
+        buffer
     }
 
     /// One lane's value of any operand, 64 bits wide.
@@ -214,6 +242,7 @@ pub struct Buffers {
     pub sources: [[Lanes; 2]; 4],
     pub results: [Lanes; 3],
     pub offsets: Lanes,
+    pub matrix: matrix::Workspace,
 }
 
 impl Buffers {
@@ -222,6 +251,7 @@ impl Buffers {
             sources: [[[0; _]; _]; _],
             results: [[0; _]; _],
             offsets: [0; _],
+            matrix: matrix::Workspace::EMPTY,
         })
     }
 }

@@ -290,16 +290,18 @@ impl<'a> Plan<'a> {
             first / width % height,
             first / width / height,
         );
-        for id in &mut wave.lanes_mut(0)[..live as usize] {
-            *id = (x | y << 10 | z << 20) & wanted;
-            x += 1;
-            if x == width {
-                (x, y, z) = if y + 1 == height {
-                    (0, 0, z + 1)
-                } else {
-                    (0, y + 1, z)
-                };
+        let mut ids = &mut wave.lanes_mut(0)[..live as usize];
+        while !ids.is_empty() {
+            let row;
+            (row, ids) = ids.split_at_mut(ids.len().min((width - x) as usize));
+            for (id, x) in row.iter_mut().zip(x..) {
+                *id = (x | y << 10 | z << 20) & wanted;
             }
+            (x, y, z) = if y + 1 == height {
+                (0, 0, z + 1)
+            } else {
+                (0, y + 1, z)
+            };
         }
     }
 

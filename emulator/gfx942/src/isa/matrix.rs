@@ -6,13 +6,18 @@
 use super::decoder::FIRST_VGPR;
 use super::number::{BF8, FP8, widen, widen_brain};
 use super::{Decoder, Form, Operand, Type};
-use crate::lanes::LANES;
-use crate::wave::Wave;
+use crate::lanes::{LANES, Lanes};
+use crate::wave::{Buffers, Wave};
 
 /// The most elements that a lane holds of one factor.
 const MAX_DEPTH: usize = 8;
 /// The most registers in a result.
 const MAX_RESULT: usize = 32;
+/// Adding this to a whole number leaves it, in two's complement, in the low bits of a double.
+const WHOLE_NUMBERS: f64 = (3u64 << 51) as f64;
+
+/// One element in each lane. A double holds every kind of element exactly.
+type Values = [f64; LANES];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Element {
@@ -41,21 +46,52 @@ impl Element {
         ["f64", "f32", "xf32", "f16", "bf16", "i8", "fp8", "bf8"][self as usize]
     }
 
-    /// The value in the low bits. A double holds every one of them exactly.
+    /// Converts element number `item` of every lane of a pair of registers.
     #[inline(always)]
-    fn value(self, bits: u64) -> f64 {
-        let low = bits as u32;
-        f64::from(match self {
-            Self::F64 => return f64::from_bits(bits),
-            Self::F32 => f32::from_bits(low),
-            Self::Xf32 => f32::from_bits(low & !0x1fff),
-            Self::F16 => widen(low),
-            Self::Bf16 => widen_brain(low),
-            Self::I8 => (low as i8).into(),
-            Self::Fp8 => FP8.widen(low),
-            Self::Bf8 => BF8.widen(low),
-        })
+    fn unpack(self, pair: &[Lanes; 2], item: usize, values: &mut Values) {
+        let first = item * self.bits();
+        let (dwords, shift) = (&pair[first / 32], first % 32);
+        match self {
+            Self::F64 => join(pair, values),
+            Self::F32 => convert(dwords, values, |it| f32::from_bits(it).into()),
+            Self::Xf32 => convert(dwords, values, |it| f32::from_bits(it & !0x1fff).into()),
+            Self::F16 => convert(dwords, values, |it| widen(it >> shift).into()),
+            Self::Bf16 => convert(dwords, values, |it| widen_brain(it >> shift).into()),
+            Self::I8 => convert(dwords, values, |it| {
+                ((it >> shift << 24) as i32 >> 24).into()
+            }),
+            Self::Fp8 => convert(dwords, values, |it| FP8.widen(it >> shift).into()),
+            Self::Bf8 => convert(dwords, values, |it| BF8.widen(it >> shift).into()),
+        }
     }
+}
+
+#[inline(always)]
+fn convert<A: Copy, B>(from: &[A; LANES], to: &mut [B; LANES], f: impl Fn(A) -> B) {
+    for lane in 0..LANES {
+        to[lane] = f(from[lane]);
+    }
+}
+
+#[inline(always)]
+fn join([low, high]: &[Lanes; 2], values: &mut Values) {
+    for lane in 0..LANES {
+        values[lane] = f64::from_bits(u64::from(low[lane]) | u64::from(high[lane]) << 32);
+    }
+}
+
+/// Working space for products, which is too large to clear for each.
+pub struct Workspace {
+    /// A and B, by element and then by lane.
+    factors: [[Values; MAX_DEPTH]; 2],
+    sums: [Values; MAX_RESULT],
+}
+
+impl Workspace {
+    pub const EMPTY: Self = Self {
+        factors: [[[0.0; _]; _]; _],
+        sums: [[0.0; _]; _],
+    };
 }
 
 /// `blocks` independent products of a `side` × `depth` and a `depth` × `side` matrix.
@@ -153,16 +189,17 @@ impl Shape {
     }
 
     /// The block and the row of the result that is `item` in the `group`th run of `side` lanes.
+    /// The caller has the side as a constant, which saves dividing.
     #[inline(always)]
-    fn block_and_row(&self, item: usize, group: usize) -> (usize, usize) {
-        let groups = LANES / self.side;
+    fn block_and_row(&self, side: usize, item: usize, group: usize) -> (usize, usize) {
+        let groups = LANES / side;
         let row = match self.elements[0] {
             Element::F64 if self.blocks > 1 => return (group % self.blocks, group / self.blocks),
             Element::F64 => item * groups + group,
             // Four rows to a lane, then on to the next group of lanes.
             _ => (item / 4 * groups + group) * 4 + item % 4,
         };
-        (row / self.side, row % self.side)
+        (row / side, row % side)
     }
 }
 
@@ -209,106 +246,139 @@ pub(super) fn decode(d: &mut Decoder<'_>) -> Option<Form> {
 }
 
 impl Product {
-    /// The sign that the pattern gives to source `n`.
-    fn sign(&self, n: usize) -> f64 {
+    /// Applies the sign that the pattern gives to source `n`.
+    #[inline(always)]
+    fn negate(&self, n: usize, values: &mut Values) {
         if self.shape.elements[0] == Element::F64 && self.pattern >> n & 1 != 0 {
-            -1.0
-        } else {
-            1.0
+            values.iter_mut().for_each(|value| *value = -*value);
         }
     }
 
-    /// Factor `n` by element, then by lane.
     #[inline(always)]
-    fn factor(&self, wave: &Wave, n: usize) -> [[f64; LANES]; MAX_DEPTH] {
-        let (element, sign) = (self.shape.elements[n], self.sign(n));
-        let pattern = if n == 1 && element != Element::F64 {
-            self.pattern
-        } else {
-            0
-        };
-        let bits: [u64; LANES] = std::array::from_fn(|lane| {
-            let lane = match usize::from(pattern) {
-                0 => lane,
+    fn read_factor(&self, wave: &Wave, n: usize, factor: &mut [Values], spare: &mut [Lanes; 2]) {
+        let element = self.shape.elements[n];
+        let permuted;
+        let mut pair = wave.planes(self.sources[n], spare);
+        if n == 1 && element != Element::F64 && self.pattern != 0 {
+            let source = |lane: usize| match usize::from(self.pattern) {
                 half @ 1..=2 => lane % 32 + 32 * (half - 1),
                 3 => (lane + 16) % LANES,
                 quarter => lane % 16 + 16 * (quarter - 4),
             };
-            wave.lane(self.sources[n], lane)
-        });
-        let mut values = [[0.0; LANES]; MAX_DEPTH];
-        for (item, values) in values
-            .iter_mut()
-            .enumerate()
-            .take(self.shape.depth_per_lane())
-        {
-            for (value, bits) in values.iter_mut().zip(bits) {
-                *value = sign * element.value(bits >> (item * element.bits()));
-            }
+            permuted = pair.map(|dwords| std::array::from_fn(|lane| dwords[source(lane)]));
+            pair = &permuted;
         }
-        values
+        for (item, values) in factor.iter_mut().enumerate() {
+            element.unpack(pair, item, values);
+            self.negate(n, values);
+        }
     }
 
-    /// Keeps a second copy, and its large arrays, out of the interpreter's loop.
+    /// Keeps a second copy out of the interpreter's loop.
     #[inline(never)]
-    pub fn execute_portably(&self, wave: &mut Wave) {
-        self.execute(wave);
+    pub fn execute_portably(&self, wave: &mut Wave, buffers: &mut Buffers) {
+        self.execute(wave, buffers);
     }
 
     #[inline(always)]
-    pub fn execute(&self, wave: &mut Wave) {
-        let Shape {
-            side,
-            blocks,
-            elements: [element, _],
-            ..
-        } = self.shape;
-        let (result, per_lane) = (self.shape.result().0, self.shape.depth_per_lane());
+    pub fn execute(&self, wave: &mut Wave, buffers: &mut Buffers) {
+        let (result, depth) = (self.shape.result().0, self.shape.depth_per_lane());
         let register = |first: u16, item: usize| first + item as u16 * result.dwords() as u16;
-        let (a, b) = (self.factor(wave, 0), self.factor(wave, 1));
-        let shared = (1 << self.broadcast.0) - 1;
+        let Workspace {
+            factors: [a, b],
+            sums,
+        } = &mut buffers.matrix;
+        let spare = &mut buffers.sources[0];
+        let (a, b) = (&mut a[..depth], &mut b[..depth]);
+        self.read_factor(wave, 0, a, spare);
+        self.read_factor(wave, 1, b, spare);
 
-        let mut sums = [[0.0; LANES]; MAX_RESULT];
         let sums = &mut sums[..self.shape.results_per_lane()];
         for (item, sums) in sums.iter_mut().enumerate() {
             let addend = match self.sources[2] {
                 Operand::Vector(first) => Operand::Vector(register(first, item)),
                 constant => constant,
             };
-            for (lane, sum) in sums.iter_mut().enumerate() {
-                *sum = match (result, wave.lane(addend, lane)) {
-                    (Type::F64, bits) => self.sign(2) * f64::from_bits(bits),
-                    (Type::I32, bits) => (bits as i32).into(),
-                    (_, bits) => f32::from_bits(bits as u32).into(),
-                };
+            let pair = wave.planes(addend, spare);
+            match result {
+                Type::F64 => join(pair, sums),
+                Type::I32 => convert(&pair[0], sums, |bits| (bits as i32).into()),
+                _ => convert(&pair[0], sums, |bits| f32::from_bits(bits).into()),
             }
-            for (group, sums) in sums.chunks_exact_mut(side).enumerate() {
-                let (block, row) = self.shape.block_and_row(item, group);
-                let a_block = block & !shared | usize::from(self.broadcast.1) & shared;
-                for first in (0..LANES).step_by(side * blocks) {
-                    for (a, b) in a.iter().zip(&b).take(per_lane) {
-                        let a = a[first + side * a_block + row];
-                        for (sum, &b) in sums.iter_mut().zip(&b[first + side * block..]) {
-                            *sum = match element {
-                                Element::F32 => (a as f32).mul_add(b as f32, *sum as f32).into(),
-                                _ => a.mul_add(b, *sum),
-                            };
-                        }
-                    }
-                }
-            }
+            self.negate(2, sums);
+        }
+
+        match (self.shape.side, self.shape.elements[0]) {
+            (4, Element::F64) => self.accumulate::<4, 1, 4, false>(a, b, sums),
+            (4, Element::F32) => self.accumulate::<4, 4, 4, true>(a, b, sums),
+            (4, _) => self.accumulate::<4, 4, 4, false>(a, b, sums),
+            (16, Element::F32) => self.accumulate::<16, 4, 8, true>(a, b, sums),
+            (16, _) => self.accumulate::<16, 4, 8, false>(a, b, sums),
+            (_, Element::F32) => self.accumulate::<32, 4, 8, true>(a, b, sums),
+            (_, _) => self.accumulate::<32, 4, 8, false>(a, b, sums),
         }
 
         for (item, sums) in sums.iter().enumerate() {
             let first = register(self.destination, item);
-            *wave.lanes_mut(first) = match result {
+            let low = wave.lanes_mut(first);
+            match result {
                 Type::F64 => {
-                    *wave.lanes_mut(first + 1) = sums.map(|sum| (sum.to_bits() >> 32) as u32);
-                    sums.map(|sum| sum.to_bits() as u32)
+                    convert(sums, low, |sum| sum.to_bits() as u32);
+                    let high = wave.lanes_mut(first + 1);
+                    convert(sums, high, |sum| (sum.to_bits() >> 32) as u32);
                 }
-                Type::I32 => sums.map(|sum| sum as i64 as u32),
-                _ => sums.map(|sum| (sum as f32).to_bits()),
-            };
+                Type::I32 => convert(sums, low, |sum| (sum + WHOLE_NUMBERS).to_bits() as u32),
+                _ => convert(sums, low, |sum| (sum as f32).to_bits()),
+            }
+        }
+    }
+
+    /// Adds A × B to `sums`, a tile of `ITEMS` registers by `WIDTH` lanes at a time, which stays in
+    /// the host's registers all along K. If `SINGLE`, each step rounds to a float.
+    #[inline(always)]
+    fn accumulate<const SIDE: usize, const ITEMS: usize, const WIDTH: usize, const SINGLE: bool>(
+        &self,
+        a: &[Values],
+        b: &[Values],
+        sums: &mut [Values],
+    ) {
+        let shared = (1 << self.broadcast.0) - 1;
+        for (band, sums) in sums.as_chunks_mut::<ITEMS>().0.iter_mut().enumerate() {
+            for lane in (0..LANES / WIDTH).map(|n| n * WIDTH) {
+                // The items of a band are evenly spaced rows of one block.
+                let (block, row) = self.shape.block_and_row(SIDE, band * ITEMS, lane / SIDE);
+                let spacing = match self.shape.elements[0] {
+                    Element::F64 => LANES / SIDE,
+                    _ => 1,
+                };
+                let a_block = block & !shared | usize::from(self.broadcast.1) & shared;
+                let mut tile = [[0.0; WIDTH]; ITEMS];
+                for item in 0..ITEMS {
+                    tile[item].copy_from_slice(&sums[item][lane..][..WIDTH]);
+                }
+                let mut first = 0;
+                while first < LANES {
+                    let row = first + SIDE * a_block + row;
+                    let rows: [_; ITEMS] = std::array::from_fn(|n| (row + n * spacing) % LANES);
+                    let column = first + SIDE * block + lane % SIDE;
+                    for (a, b) in a.iter().zip(b) {
+                        let b = &b[column..][..WIDTH];
+                        for item in 0..ITEMS {
+                            for n in 0..WIDTH {
+                                let (a, b, sum) = (a[rows[item]], b[n], &mut tile[item][n]);
+                                *sum = match SINGLE {
+                                    true => (a as f32).mul_add(b as f32, *sum as f32).into(),
+                                    false => a.mul_add(b, *sum),
+                                };
+                            }
+                        }
+                    }
+                    first += SIDE * self.shape.blocks;
+                }
+                for item in 0..ITEMS {
+                    sums[item][lane..][..WIDTH].copy_from_slice(&tile[item]);
+                }
+            }
         }
     }
 }

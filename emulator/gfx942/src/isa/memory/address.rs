@@ -72,8 +72,9 @@ impl Transfer {
         if lanes != u64::MAX {
             lanes::blend(offsets, &ZEROS, !lanes);
         }
-        // A length unknown at compile time keeps this a loop, which the compiler vectorises.
-        let used = &offsets[..LANES - lanes.leading_zeros() as usize];
+        // A length unknown at compile time keeps this a loop, which the compiler vectorises. Its
+        // last lanes would go one by one, so the length is a multiple of half a wave.
+        let used = &offsets[..(LANES - lanes.leading_zeros() as usize).next_multiple_of(LANES / 2)];
         let highest = used.iter().fold(0, |highest, &offset| offset.max(highest));
         let start = if space == Segment::Lds {
             self.check(Space::Lds, highest, size_of_val(context.lds) as u32)?;

@@ -1,6 +1,6 @@
 //! Atomic updates, done with the host's own atomics so that they hold across cores.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use half::bf16;
@@ -102,23 +102,40 @@ impl Update {
     ///
     /// # Safety
     ///
-    /// `address` must be valid for reading and writing `bytes` bytes.
-    pub unsafe fn apply(self, address: u64, bytes: u8, [a, b]: [u64; 2]) -> Result<u64, FaultKind> {
-        if !address.is_multiple_of(bytes.into()) {
+    /// `address` must be valid for reading and writing `bytes` bytes. Unless it is `contended`, no
+    /// other thread may use them meanwhile.
+    #[inline(always)]
+    pub unsafe fn apply(
+        self,
+        address: u64,
+        bytes: u8,
+        [a, b]: [u64; 2],
+        contended: bool,
+    ) -> Result<u64, FaultKind> {
+        if address & (u64::from(bytes) - 1) != 0 {
             return Err(FaultKind::Misaligned(address));
         }
-        Ok(if bytes == 8 {
-            // SAFETY: the caller's promise, and the alignment just checked.
-            let cell = unsafe { AtomicU64::from_ptr(address as *mut u64) };
-            cell.update(SeqCst, SeqCst, |old| self.next(true, old, a, b))
-        } else {
-            // SAFETY: as above.
-            let cell = unsafe { AtomicU32::from_ptr(address as *mut u32) };
-            let [a, b] = [a, b].map(|operand| operand & 0xffff_ffff);
-            cell.update(SeqCst, SeqCst, |old| {
-                self.next(false, old.into(), a, b) as u32
-            })
-            .into()
+        macro_rules! update {
+            ($atomic:ty, $bits:ty) => {{
+                // SAFETY: the caller's promise, and the alignment just checked.
+                let cell = unsafe { <$atomic>::from_ptr(address as *mut $bits) };
+                let [a, b] = [a as $bits, b as $bits].map(u64::from);
+                let mut old = cell.load(SeqCst);
+                loop {
+                    let new = self.next(<$bits>::BITS == 64, old.into(), a, b) as $bits;
+                    if !contended {
+                        cell.store(new, Relaxed);
+                    } else if let Err(newer) = cell.compare_exchange(old, new, SeqCst, SeqCst) {
+                        old = newer;
+                        continue;
+                    }
+                    break old.into();
+                }
+            }};
+        }
+        Ok(match bytes {
+            8 => update!(AtomicU64, u64),
+            _ => update!(AtomicU32, u32),
         })
     }
 }

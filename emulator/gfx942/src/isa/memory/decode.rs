@@ -393,11 +393,7 @@ fn permutation(d: &mut Decoder<'_>, opcode: u32) -> Option<Form> {
     let destination = d.vector(d.field(56..=63), 1, accumulator)?;
     let address = d.vector(d.field(32..=39), 1, false)?;
     Some(Form::CrossLane(if opcode == 61 {
-        CrossLane::Swizzle {
-            destination,
-            data: address,
-            pattern: offset,
-        }
+        CrossLane::swizzle(destination, address, offset)
     } else {
         let data = d.vector(d.field(40..=47), 1, accumulator)?;
         d.show_offset("offset", offset.into());

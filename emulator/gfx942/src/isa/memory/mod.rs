@@ -60,6 +60,15 @@ impl Operation {
         self.bytes().div_ceil(4)
     }
 
+    /// Whether it has a faster way for evenly spaced lanes.
+    fn profits_from_stride(self) -> bool {
+        match self {
+            Self::Load(format) => format.bytes >= 4,
+            Self::Store(format) => format.bytes == 4,
+            Self::Atomic { .. } => false,
+        }
+    }
+
     fn returns(self) -> bool {
         matches!(self, Self::Load(_) | Self::Atomic { returns: true, .. })
     }

@@ -6,7 +6,8 @@
 use std::sync::atomic::{Ordering, fence};
 
 use super::address::Window;
-use super::{Format, Operation, Transfer};
+use super::atomic::Update;
+use super::{Format, Operation, Segment, Transfer};
 use crate::FaultKind;
 use crate::isa::Operand;
 use crate::lanes::{self, LANES, Lanes, RUN};
@@ -25,7 +26,7 @@ impl Transfer {
             let window = self.locate(wave, context, waiting)?;
             waiting &= !window.lanes;
             let offsets = &context.buffers.offsets;
-            let stride = if window.lanes == u64::MAX {
+            let stride = if window.lanes == u64::MAX && self.operation.profits_from_stride() {
                 lanes::stride(offsets)
             } else {
                 None
@@ -68,19 +69,41 @@ impl Transfer {
                     fence(Ordering::SeqCst);
                 }
             }
-            Operation::Atomic {
-                update,
-                bytes,
-                returns,
-            } => {
-                for (lane, address) in places.each() {
-                    let operands = self.data.map(|data| wave.lane(Operand::Vector(data), lane));
-                    // SAFETY: the caller's promise.
-                    let old = unsafe { update.apply(address, bytes, operands)? };
-                    for dword in 0..if returns { u16::from(bytes / 4) } else { 0 } {
-                        wave.lanes_mut(destination + dword)[lane] = (old >> (32 * dword)) as u32;
-                    }
-                }
+            // SAFETY: the caller's promise.
+            Operation::Atomic { update, .. } => unsafe {
+                self.update(update, wave, destination, places)?;
+            },
+        }
+        Ok(())
+    }
+
+    /// Kept out of the interpreter's loop.
+    ///
+    /// # Safety
+    ///
+    /// The places must be valid for this atomic operation.
+    #[inline(never)]
+    unsafe fn update(
+        &self,
+        update: Update,
+        wave: &mut Wave,
+        destination: u16,
+        places: Places<'_>,
+    ) -> Result<(), FaultKind> {
+        let bytes = self.operation.bytes() as u8;
+        let returned = if self.operation.returns() {
+            bytes / 4
+        } else {
+            0
+        };
+        // One host thread runs all of a workgroup, so nothing races for its LDS.
+        let contended = self.segment != Segment::Lds;
+        for (lane, address) in places.each() {
+            let operands = self.data.map(|data| wave.lane(Operand::Vector(data), lane));
+            // SAFETY: the caller's promise.
+            let old = unsafe { update.apply(address, bytes, operands, contended)? };
+            for dword in 0..returned.into() {
+                wave.lanes_mut(destination + dword)[lane] = (old >> (32 * dword)) as u32;
             }
         }
         Ok(())
@@ -106,6 +129,20 @@ impl Places<'_> {
     fn each(self) -> impl Iterator<Item = (usize, u64)> {
         lanes::active(self.window.lanes).map(move |lane| (lane, self.address(lane)))
     }
+
+    /// As [`Self::each`], but unrolled for a whole wave.
+    #[inline(always)]
+    fn visit(self, mut visit: impl FnMut(usize, u64)) {
+        if self.window.lanes == u64::MAX {
+            for lane in 0..LANES {
+                visit(lane, self.address(lane));
+            }
+        } else {
+            for (lane, address) in self.each() {
+                visit(lane, address);
+            }
+        }
+    }
 }
 
 /// # Safety
@@ -120,20 +157,25 @@ unsafe fn load(format: Format, registers: &mut [Lanes], places: Places<'_>) {
             8 => load_dwords::<2>(registers, places),
             12 => load_dwords::<3>(registers, places),
             16 => load_dwords::<4>(registers, places),
-            _ => {
-                for (lane, address) in places.each() {
-                    let value = match (format.bytes, format.signed) {
-                        (1, false) => read::<u8>(address).into(),
-                        (1, true) => read::<i8>(address) as u32,
-                        (_, false) => read::<u16>(address).into(),
-                        (_, true) => read::<i16>(address) as u32,
-                    };
-                    // With ECC on, as it is on an MI300X, a `d16` load clears the other half.
-                    registers[0][lane] = format.half.map_or(value, |at| (value & 0xffff) << at);
-                }
-            }
+            1 if format.signed => load_part::<i8>(format, &mut registers[0], places),
+            1 => load_part::<u8>(format, &mut registers[0], places),
+            _ if format.signed => load_part::<i16>(format, &mut registers[0], places),
+            _ => load_part::<u16>(format, &mut registers[0], places),
         }
     }
+}
+
+/// # Safety
+///
+/// The places must be valid for reading a `T`, which must be an integer.
+#[inline(always)]
+unsafe fn load_part<T: Copy + Into<i32>>(format: Format, register: &mut Lanes, places: Places<'_>) {
+    // With ECC on, as it is on an MI300X, a `d16` load clears the other half.
+    let (mask, shift) = format.half.map_or((u32::MAX, 0), |at| (0xffff, at));
+    places.visit(|lane, address| {
+        // SAFETY: the caller's promise.
+        register[lane] = (unsafe { read::<T>(address) }.into() as u32 & mask) << shift;
+    });
 }
 
 /// # Safety
@@ -170,14 +212,19 @@ unsafe fn load_dwords<const N: usize>(registers: &mut [Lanes], places: Places<'_
                 }
             }
         }
-        _ if places.window.lanes == u64::MAX => {
-            for lane in 0..LANES {
-                fetch(lane, places.address(lane));
+        _ if N > 1 && places.window.lanes == u64::MAX => {
+            for quad in 0..LANES / 4 {
+                let mut rows = [[0; 4]; 4];
+                for (lane, row) in (4 * quad..).zip(&mut rows) {
+                    // SAFETY: the window has all lanes.
+                    *row = unsafe { read_padded::<N>(places.address(lane)) };
+                }
+                for (register, column) in registers.iter_mut().zip(lanes::transpose(rows)) {
+                    register.as_chunks_mut().0[quad] = column;
+                }
             }
         }
-        _ => places
-            .each()
-            .for_each(|(lane, address)| fetch(lane, address)),
+        _ => places.visit(&mut fetch),
     }
 }
 
@@ -193,30 +240,50 @@ unsafe fn store(format: Format, registers: &[Lanes], places: Places<'_>) {
     // SAFETY: every arm writes as many bytes as the format has, in the window's lanes only.
     unsafe {
         match format.bytes {
-            1 => places
-                .each()
-                .for_each(|(lane, at)| write(at, (low[lane] >> shift) as u8)),
-            2 => places
-                .each()
-                .for_each(|(lane, at)| write(at, (low[lane] >> shift) as u16)),
+            1 => places.visit(|lane, at| write(at, (low[lane] >> shift) as u8)),
+            2 => places.visit(|lane, at| write(at, (low[lane] >> shift) as u16)),
             4 if places.stride == Some(4) => {
                 for (run, values) in low.as_chunks::<RUN>().0.iter().enumerate() {
                     (places.address(run * RUN) as *mut [u32; RUN]).write_unaligned(*values);
                 }
             }
-            4 => places.each().for_each(|(lane, at)| write(at, low[lane])),
-            8 => places
-                .each()
-                .for_each(|(lane, at)| write(at, pair(0, lane))),
+            4 => places.visit(|lane, at| write(at, low[lane])),
+            8 => places.visit(|lane, at| write(at, pair(0, lane))),
             12 => places.each().for_each(|(lane, at)| {
                 write(at, pair(0, lane));
                 write(at + 8, registers[2][lane]);
             }),
+            _ if places.window.lanes == u64::MAX => {
+                for quad in 0..LANES / 4 {
+                    let columns = std::array::from_fn(|n| registers[n].as_chunks().0[quad]);
+                    for (lane, row) in (4 * quad..).zip(lanes::transpose(columns)) {
+                        (places.address(lane) as *mut [u32; 4]).write_unaligned(row);
+                    }
+                }
+            }
             _ => places.each().for_each(|(lane, at)| {
                 write(at, pair(0, lane));
                 write(at + 8, pair(2, lane));
             }),
         }
+    }
+}
+
+/// `N` dwords and then zeros.
+///
+/// # Safety
+///
+/// `address` must be valid for reading `N` dwords.
+#[inline(always)]
+unsafe fn read_padded<const N: usize>(address: u64) -> [u32; 4] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if N == 4 {
+            return (address as *const [u32; 4]).read_unaligned();
+        }
+        let mut dwords = [0; 4];
+        dwords[..N].copy_from_slice(&read_dwords::<N>(address));
+        dwords
     }
 }
 

@@ -13,8 +13,8 @@ pub fn rows() -> Vec<Row> {
         row(vop1(4), "v_cvt_f64_i32", |a: i32| f64::from(a)),
         row(vop1(5), "v_cvt_f32_i32", |a: i32| a as f32).rounded(),
         row(vop1(6), "v_cvt_f32_u32", |a: u32| a as f32).rounded(),
-        row(vop1(7), "v_cvt_u32_f32", |a: f32| a as u32),
-        row(vop1(8), "v_cvt_i32_f32", |a: f32| a as i32),
+        row(vop1(7), "v_cvt_u32_f32", to_unsigned),
+        row(vop1(8), "v_cvt_i32_f32", to_signed),
         row(vop1(10), "v_cvt_f16_f32", |a: f32| a)
             .short_result()
             .rounded(),
@@ -22,7 +22,7 @@ pub fn rows() -> Vec<Row> {
         row(vop1(12), "v_cvt_rpi_i32_f32", |a: f32| {
             (f64::from(a) + 0.5).floor() as i32
         }),
-        row(vop1(13), "v_cvt_flr_i32_f32", |a: f32| a.floor() as i32),
+        row(vop1(13), "v_cvt_flr_i32_f32", |a: f32| to_signed(a.floor())),
         row(vop1(14), "v_cvt_off_f32_i4", |a: i32| {
             (a << 28 >> 28) as f32 / 16.0
         }),
@@ -89,6 +89,28 @@ pub fn rows() -> Vec<Row> {
     ]
 }
 
+const SIGNED_LIMIT: f32 = (1u32 << 31) as f32;
+
+/// `a as i32`, in a form that the compiler vectorises.
+#[inline(always)]
+fn to_signed(a: f32) -> i32 {
+    let inside = if a.abs() < SIGNED_LIMIT { a } else { 0.0 };
+    // SAFETY: the value is finite, and its whole part fits.
+    let whole = unsafe { inside.to_int_unchecked() };
+    match a {
+        SIGNED_LIMIT.. => i32::MAX,
+        _ if a <= -SIGNED_LIMIT => i32::MIN,
+        _ => whole,
+    }
+}
+
+/// `a as u32`, likewise.
+#[inline(always)]
+fn to_unsigned(a: f32) -> u32 {
+    let excess = if a >= SIGNED_LIMIT { SIGNED_LIMIT } else { 0.0 };
+    to_signed(a - excess).max(0) as u32 | u32::from(a >= SIGNED_LIMIT) << 31
+}
+
 #[inline(always)]
 fn quieted(a: f32) -> f32 {
     f32::from_bits(a.to_bits() | u32::from(a.is_nan()) << 22)
@@ -109,4 +131,19 @@ fn unorm(a: f32) -> u32 {
 
 fn widen_pair(format: Tiny, bytes: u32) -> u64 {
     u64::from(format.widen(bytes).to_bits()) | u64::from(format.widen(bytes >> 8).to_bits()) << 32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whole_parts_saturate_as_casts_do() {
+        for exponent_and_sign in 0..1 << 9 {
+            for mantissa in [0, 1, 0x40_0000, 0x55_5555, 0x7f_ffff] {
+                let a = f32::from_bits(exponent_and_sign << 23 | mantissa);
+                assert_eq!((to_signed(a), to_unsigned(a)), (a as i32, a as u32), "{a}");
+            }
+        }
+    }
 }

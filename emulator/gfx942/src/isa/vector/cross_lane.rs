@@ -10,7 +10,9 @@ const ROW: usize = 16;
 /// How DPP shuffles an instruction's first source.
 #[derive(Clone)]
 pub(super) struct Dpp {
-    from: [Option<u8>; LANES],
+    from: [u8; LANES],
+    /// The lanes whose entry in `from` counts. The others have no source.
+    sourced: u64,
     /// The lanes that the row and bank masks let write.
     enabled: u64,
     /// Whether a lane with no active source reads zero, or sits the instruction out.
@@ -22,7 +24,8 @@ impl Dpp {
         let control = d.field(40..=48) as usize;
         let n = control % ROW;
         let mut dpp = Self {
-            from: [None; LANES],
+            from: [0; LANES],
+            sourced: 0,
             enabled: 0,
             reads_zero: d.bit(51),
         };
@@ -44,24 +47,31 @@ impl Dpp {
                 0x150..=0x15f => Some(row + n),
                 _ => return None,
             };
-            dpp.from[lane] = from.map(|from| from as u8);
+            dpp.from[lane] = from.unwrap_or(0) as u8;
+            dpp.sourced |= u64::from(from.is_some()) << lane;
             let enabled = d.bit(60 + (lane / ROW) as u32) && d.bit(56 + (column / 4) as u32);
             dpp.enabled |= u64::from(enabled) << lane;
         }
         Some(dpp)
     }
 
-    /// Shuffles a pair of registers into `buffer`, and returns the lanes that take part.
-    pub fn fetch(&self, wave: &Wave, first: u16, buffer: &mut [Lanes; 2]) -> u64 {
+    /// Shuffles the registers from `first` on into `buffer`, and returns the lanes that take part.
+    #[inline(always)]
+    pub fn fetch(&self, wave: &Wave, first: u16, buffer: &mut [Lanes]) -> u64 {
         let exec = wave.exec();
-        let mut writing = exec & self.enabled;
-        for lane in lanes::active(writing) {
-            let from = self.from[lane].filter(|from| exec >> from & 1 != 0);
-            let value = from.map_or(0, |from| wave.lane(Operand::Vector(first), from.into()));
-            (buffer[0][lane], buffer[1][lane]) = (value as u32, (value >> 32) as u32);
-            writing &= !(u64::from(from.is_none() && !self.reads_zero) << lane);
+        let mut supplied = self.sourced;
+        if exec != u64::MAX {
+            for lane in lanes::active(supplied & exec) {
+                supplied &= !((!exec >> self.from[lane] & 1) << lane);
+            }
         }
-        writing
+        for (register, buffer) in (first..).zip(buffer) {
+            lanes::gather(buffer, wave.lanes(register), |lane| self.from[lane].into());
+            if supplied != u64::MAX {
+                lanes::blend(buffer, &[0; LANES], !supplied);
+            }
+        }
+        exec & self.enabled & if self.reads_zero { u64::MAX } else { supplied }
     }
 }
 
@@ -89,7 +99,7 @@ pub enum CrossLane {
     Swizzle {
         destination: u16,
         data: u16,
-        pattern: u16,
+        from: [u8; LANES],
     },
 }
 
@@ -164,14 +174,15 @@ fn swizzled(pattern: usize, lane: usize) -> usize {
 }
 
 impl CrossLane {
+    /// Keeps a second copy out of the interpreter's loop.
+    #[inline(never)]
+    pub fn execute_portably(&self, wave: &mut Wave) {
+        self.execute(wave);
+    }
+
+    #[inline(always)]
     pub fn execute(&self, wave: &mut Wave) {
         let exec = wave.exec();
-        // An inactive lane supplies zero.
-        let supplied = |register| {
-            let mut data = [0; LANES];
-            lanes::blend(&mut data, wave.lanes(register), exec);
-            data
-        };
         match *self {
             Self::Read {
                 destination,
@@ -191,7 +202,7 @@ impl CrossLane {
                 wave.lanes_mut(destination)[lane] = value as u32;
             }
             Self::Swap([a, b]) => {
-                let (from_a, from_b) = (supplied(a), supplied(b));
+                let (from_a, from_b) = (*wave.lanes(a), *wave.lanes(b));
                 lanes::blend(wave.lanes_mut(a), &from_b, exec);
                 lanes::blend(wave.lanes_mut(b), &from_a, exec);
             }
@@ -202,23 +213,47 @@ impl CrossLane {
                 offset,
                 pulls,
             } => {
-                let (data, mut result) = (supplied(data), [0; LANES]);
+                let mut others = *wave.lanes(address);
+                lanes::map(&mut others, |at| {
+                    at.wrapping_add(offset.into()) / 4 % LANES as u32
+                });
+                if pulls {
+                    return pull(wave, destination, data, |lane| others[lane] as usize);
+                }
+                let mut result = [0; LANES];
                 for lane in lanes::active(exec) {
-                    let other = wave.lanes(address)[lane].wrapping_add(offset.into()) as usize / 4;
-                    let (to, from) = if pulls { (lane, other) } else { (other, lane) };
-                    result[to % LANES] = data[from % LANES];
+                    result[others[lane] as usize] = wave.lanes(data)[lane];
                 }
                 lanes::blend(wave.lanes_mut(destination), &result, exec);
             }
             Self::Swizzle {
                 destination,
                 data,
-                pattern,
-            } => {
-                let data = supplied(data);
-                let result = std::array::from_fn(|lane| data[swizzled(pattern.into(), lane)]);
-                lanes::blend(wave.lanes_mut(destination), &result, exec);
-            }
+                ref from,
+            } => pull(wave, destination, data, |lane| from[lane].into()),
         }
+    }
+
+    /// `ds_swizzle_b32`.
+    pub fn swizzle(destination: u16, data: u16, pattern: u16) -> Self {
+        Self::Swizzle {
+            destination,
+            data,
+            from: std::array::from_fn(|lane| swizzled(pattern.into(), lane) as u8),
+        }
+    }
+}
+
+/// Gives each active lane the data of the lane that `from` names. An inactive lane supplies zero.
+#[inline(always)]
+fn pull(wave: &mut Wave, destination: u16, data: u16, from: impl Fn(usize) -> usize) {
+    let (exec, mut supplied) = (wave.exec(), *wave.lanes(data));
+    if exec == u64::MAX {
+        return lanes::gather(wave.lanes_mut(destination), &supplied, from);
+    }
+    lanes::blend(&mut supplied, &[0; LANES], !exec);
+    let destination = wave.lanes_mut(destination);
+    for lane in lanes::active(exec) {
+        destination[lane] = supplied[from(lane) % LANES];
     }
 }

@@ -18,17 +18,26 @@ impl Arithmetic {
             return self.execute_modified(wave, context);
         }
         let exec = wave.exec();
-        let [a, b, c, d] = &mut context.buffers.sources;
-        let sources = [
-            self.sources[0].raw(wave, a),
-            self.sources[1].raw(wave, b),
-            self.sources[2].raw(wave, c),
-            self.sources[3].raw(wave, d),
-        ];
-        let results = &mut context.buffers.results;
-        self.compute(context.host, exec, &sources, results);
-        self.write(wave, results, self.row.result.dwords(), exec);
+        if let Some(high) = &self.high {
+            self.compute_plain(high, wave, context, exec);
+            let [low, high, _] = &mut context.buffers.results;
+            *high = *low;
+        }
+        self.compute_plain(&self.sources, wave, context, exec);
+        self.write(wave, &context.buffers.results, exec);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn compute_plain(&self, from: &[Source; 4], wave: &Wave, cx: &mut Context<'_>, exec: u64) {
+        let [a, b, c, d] = &mut cx.buffers.sources;
+        let sources = [
+            from[0].raw(wave, a),
+            from[1].raw(wave, b),
+            from[2].raw(wave, c),
+            from[3].raw(wave, d),
+        ];
+        self.compute(cx.host, exec, &sources, &mut cx.buffers.results);
     }
 
     #[inline(always)]
@@ -41,11 +50,11 @@ impl Arithmetic {
     }
 
     #[inline(always)]
-    fn write(&self, wave: &mut Wave, results: &Results, dwords: u32, exec: u64) {
-        if dwords > 0 {
+    fn write(&self, wave: &mut Wave, results: &Results, exec: u64) {
+        if self.dwords > 0 {
             lanes::blend(wave.lanes_mut(self.destination), &results[0], exec);
         }
-        if dwords > 1 {
+        if self.dwords > 1 {
             lanes::blend(wave.lanes_mut(self.destination + 1), &results[1], exec);
         }
         if let Some(bits) = self.row.flag {
@@ -107,7 +116,6 @@ impl Arithmetic {
     #[inline(always)]
     fn run_modified(&self, wave: &mut Wave, context: &mut Context<'_>) {
         let mut exec = wave.exec();
-        let mut high = [0; LANES];
         // The high half goes first, so that the low half ends up in place.
         for pass in usize::from(self.high.is_none())..2 {
             let sources = self
@@ -118,6 +126,9 @@ impl Arithmetic {
             let mut planes = [&UNUSED; 4];
             for (n, buffer) in context.buffers.sources.iter_mut().enumerate() {
                 let source = &sources[n];
+                if source.ty == Type::None {
+                    continue;
+                }
                 let flush = self.flushes(source.ty, wave.mode.flushes_inputs(source.ty));
                 let dpp = self.dpp.as_deref().filter(|_| n == 0);
                 if source.is_plain && !flush && dpp.is_none() {
@@ -125,10 +136,15 @@ impl Arithmetic {
                     continue;
                 }
                 match (dpp, source.operand) {
-                    (Some(dpp), Operand::Vector(first)) => exec = dpp.fetch(wave, first, buffer),
+                    (Some(dpp), Operand::Vector(first)) => {
+                        let dwords = source.ty.dwords() as usize;
+                        exec = dpp.fetch(wave, first, &mut buffer[..dwords]);
+                    }
                     (_, Operand::Vector(first)) => {
                         buffer[0] = *wave.lanes(first);
-                        buffer[1] = *wave.lanes(first + 1);
+                        if source.ty.dwords() == 2 {
+                            buffer[1] = *wave.lanes(first + 1);
+                        }
                     }
                     _ => _ = source.raw(wave, buffer),
                 }
@@ -147,22 +163,21 @@ impl Arithmetic {
                 self.finish_float(results, wave.mode, rounding);
             }
             if pass == 0 {
-                high = results[0];
+                // No packed row has a result of 64 bits, so the next pass leaves this alone.
+                results[1] = results[0];
             }
         }
 
         let results = &mut context.buffers.results;
-        let mut dwords = self.row.result.dwords();
+        let [low, high, _] = results;
         if self.high.is_none() {
-            self.place(&mut results[0], wave.lanes(self.destination));
+            self.place(low, wave.lanes(self.destination));
         } else if self.row.result.is_short() {
-            for (low, high) in results[0].iter_mut().zip(high) {
-                *low = *low & 0xffff | high << 16;
+            for lane in 0..LANES {
+                low[lane] = low[lane] & 0xffff | high[lane] << 16;
             }
-        } else {
-            (results[1], dwords) = (high, 2);
         }
-        self.write(wave, results, dwords, exec);
+        self.write(wave, results, exec);
     }
 
     #[inline(always)]
@@ -266,14 +281,15 @@ impl Source {
     #[inline(always)]
     fn raw<'a>(&self, wave: &'a Wave, buffer: &'a mut [Lanes; 2]) -> &'a [Lanes; 2] {
         if let Operand::Vector(first) = self.operand {
-            return wave.vector.0[first.into()..]
-                .first_chunk()
-                .unwrap_or(&UNUSED);
+            return wave.lanes_pair(first);
         }
+        if self.ty == Type::None {
+            return buffer;
+        }
+        let value = wave.uniform(self.operand);
         if self.ty == Type::Mask {
-            lanes::expand(&mut buffer[0], wave.uniform(self.operand));
-        } else if self.ty != Type::None {
-            let value = wave.uniform(self.operand);
+            lanes::expand(&mut buffer[0], value);
+        } else {
             buffer[0] = [value as u32; LANES];
             if self.ty.dwords() == 2 {
                 buffer[1] = [(value >> 32) as u32; LANES];

@@ -214,7 +214,7 @@ fn bytes() -> Vec<Row> {
             each_byte(|n| (byte(a, n) + byte(b, n) + (byte(c, n) & 1)) >> 1)
         }),
         row(493, "v_perm_b32", |a, b, selectors| {
-            each_byte(|n| select(join(a, b), byte(selectors, n)))
+            each_byte(|n| select(a, b, byte(selectors, n)))
         }),
         row(473, "v_sad_u8", |a, b, c: u32| {
             c.wrapping_add(distance(a, b, false))
@@ -341,9 +341,11 @@ fn each_byte(f: impl Fn(u32) -> u32) -> u32 {
 
 /// A byte of `bytes`, the sign of one of its words, or a constant.
 #[inline(always)]
-fn select(bytes: u64, selector: u32) -> u32 {
-    let byte = (bytes >> (8 * (selector & 7))) as u32 & 0xff;
-    let sign = ((bytes >> (16 * (selector & 3) + 15)) as u32 & 1) * 0xff;
+fn select(high: u32, low: u32, selector: u32) -> u32 {
+    // Shifts of 32 bits vectorise far better than shifts of the joined 64.
+    let dword = |bit: u32| if selector & bit == 0 { low } else { high };
+    let byte = byte(dword(4), selector & 3);
+    let sign = ((dword(2) << (16 & !(selector << 4))) as i32 >> 31) as u32 & 0xff;
     let constant = if selector == 12 { 0 } else { 0xff };
     if selector < 8 {
         byte

@@ -120,6 +120,8 @@ pub struct Arithmetic {
     high: Option<Box<[Source; 4]>>,
     dpp: Option<Box<Dpp>>,
     destination: u16,
+    /// How many registers it writes from there on.
+    dwords: u32,
     /// Where in the destination the result goes, and whether the rest keeps its value.
     part: Part,
     keeps_rest: bool,
@@ -141,6 +143,7 @@ impl Arithmetic {
             high: None,
             dpp: None,
             destination,
+            dwords: 0,
             part: if row.result.is_short() {
                 Part::word(false)
             } else {
@@ -162,13 +165,14 @@ impl Arithmetic {
             self.loops = self.row.saturating.or(from_float.then_some(self.loops))?;
             self.clamp = false;
         }
-        self.is_plain = self
-            .sources
-            .iter()
+        let high = self.high.iter().flat_map(|high| high.iter());
+        self.is_plain = (self.sources.iter().chain(high))
             .all(|it| it.is_plain || it.ty == Type::Mask)
-            && (self.high.is_none() && self.dpp.is_none())
+            && self.dpp.is_none()
             && (self.part == Part::WHOLE && self.row.result != Type::F16)
             && (!self.clamp && self.omod == 0 && self.row.denormals != Denormals::Flushed);
+        self.dwords =
+            self.row.result.dwords() << u32::from(self.high.is_some() && self.part == Part::WHOLE);
         Some(super::Form::Vector(self))
     }
 }
