@@ -8,12 +8,14 @@
 //!
 //! Bulk data travels beside the commands, on a one-way QUIC stream that opens with the number
 //! of its command as eight little-endian bytes. For a download, eight more say how many
-//! [`Printed`] notices come before it.
+//! [`Printed`] and [`Patch`] notices come before it.
 
+mod mirror;
 mod waits;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
+pub use self::mirror::{BeginKernels, EndKernels, ForgetMirror, Patch, Span, WatchMirror};
 pub use self::waits::{Comparison, FollowContext, LeadContext, Until, WaitValue};
 use crate::credentials::Secret;
 use crate::frame::Done;
@@ -427,6 +429,11 @@ crate::messages! {
         0x0162 => UnloadModule,
         0x0163 => LoadKernel -> KernelFacts,
         0x0164 => Launch,
+        0x0400 => WatchMirror,
+        0x0401 => ForgetMirror,
+        0x0402 => Patch,
+        0x0403 => BeginKernels,
+        0x0404 => EndKernels,
         0x0600 => WaitValue,
         0x0601 => FollowContext,
         0x0602 => LeadContext,

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 use crate::{Address, Error, Result};
 
 /// The smallest page of any machine that this runs on.
-const PAGE: usize = 4096;
+pub(crate) const PAGE: usize = 4096;
 
 /// A pointer that the program passed, to host or to device memory.
 ///
@@ -27,6 +27,11 @@ impl Pointer {
     /// The pointer's value, in the address space that host and devices share.
     pub fn address(self) -> Address {
         Address(self.0 as u64)
+    }
+
+    /// A pointer to host memory that the shim has mapped at an address.
+    pub(crate) fn at(address: Address) -> Self {
+        Self(address.0 as usize)
     }
 
     /// Whether it is null.

@@ -12,6 +12,7 @@ pub use self::staged::Staged;
 
 use crate::device::limits;
 use crate::host::Pointer;
+use crate::memory::mirror;
 use crate::module::{Function, Kernel};
 use crate::stream::Stream;
 use crate::{Error, Handle, Result};
@@ -139,7 +140,8 @@ impl Stream {
             cooperative: manner.cooperative,
             arguments: packed,
         };
-        self.context.worker.send(&launch)?;
+        mirror::expose(&launch.arguments);
+        mirror::around_kernels(self, || self.context.worker.send(&launch))?;
         let _ = SPARE_BUFFER.try_with(|spare| spare.set(launch.arguments));
         Ok(())
     }

@@ -121,6 +121,10 @@ impl Backend for Hip {
         Stream::new(device, priority)
     }
 
+    fn create_stream_apart(&self, device: u32) -> Result<Stream, Failure> {
+        Stream::apart(device, self.devices[device as usize].compute_units)
+    }
+
     fn synchronize_stream(&self, stream: &Stream) -> Result<(), Failure> {
         stream.synchronize()
     }

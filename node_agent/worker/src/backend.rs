@@ -125,6 +125,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Creates a stream that is ordered with no other.
     fn create_stream(&self, device: u32, priority: i32) -> Result<Self::Stream, Failure>;
+    /// Creates a stream that no other stream's kernel can hold up, by sharing a queue with it.
+    fn create_stream_apart(&self, device: u32) -> Result<Self::Stream, Failure>;
     fn synchronize_stream(&self, stream: &Self::Stream) -> Result<(), Failure>;
     fn stream_is_done(&self, stream: &Self::Stream) -> Result<bool, Failure>;
 

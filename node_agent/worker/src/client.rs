@@ -44,14 +44,17 @@ impl Outgoing {
     }
 }
 
+type Hook = Box<dyn Fn() -> Result<(), Failure> + Send + Sync>;
+
 /// The one client of this worker.
 pub(crate) struct Client {
     connection: Connection,
     runtime: runtime::Handle,
     answers: Outgoing,
     output: Arc<dyn Output>,
-    /// How many [`Printed`] notices have been sent.
-    printed: AtomicU64,
+    /// How many notices have been sent that downloads must not overtake.
+    notices: AtomicU64,
+    before_results: OnceLock<Hook>,
     has_failed_assertion: AtomicBool,
     failure: OnceLock<Failure>,
     failed: Notify,
@@ -68,7 +71,8 @@ impl Client {
             runtime: runtime::Handle::current(),
             answers,
             output,
-            printed: AtomicU64::new(0),
+            notices: AtomicU64::new(0),
+            before_results: OnceLock::new(),
             has_failed_assertion: AtomicBool::new(false),
             failure: OnceLock::new(),
             failed: Notify::new(),
@@ -83,10 +87,31 @@ impl Client {
 
     /// Answers a command, unless the worker has failed: then the work may not have been done.
     pub fn answer<R: Payload>(&self, number: Number, reply: Result<R, Failure>) {
-        self.send_output(Drain::Finished);
+        match reply {
+            Ok(_) => self.send_results(),
+            Err(_) => self.send_output(Drain::Finished),
+        }
         if self.failure.get().is_none() {
             (self.answers).write(|out| frame::encode_reply(number, &reply, out));
         }
+    }
+
+    /// Has `send` run ahead of all that can show the client that kernels are done.
+    pub fn before_results(&self, send: impl Fn() -> Result<(), Failure> + Send + Sync + 'static) {
+        self.before_results.get_or_init(|| Box::new(send));
+    }
+
+    fn send_results(&self) {
+        self.send_output(Drain::Finished);
+        if let Some(Err(failure)) = self.before_results.get().map(|send| send()) {
+            self.fail(failure);
+        }
+    }
+
+    /// Sends a notice that no later answer or download overtakes.
+    pub fn notify(&self, notice: &impl Payload) {
+        self.notices.fetch_add(1, Ordering::Relaxed);
+        self.answers.send(Number::NONE, notice);
     }
 
     /// Sends what kernels have printed.
@@ -96,8 +121,7 @@ impl Client {
                 self.has_failed_assertion.store(true, Ordering::Relaxed);
             }
             for text in text.chunks(MAX_INLINE_BYTES).map(Vec::from) {
-                self.answers.send(Number::NONE, &Printed { channel, text });
-                self.printed.fetch_add(1, Ordering::Relaxed);
+                self.notify(&Printed { channel, text });
             }
         });
     }
@@ -113,7 +137,7 @@ impl Client {
     pub fn before_abort(&self) {
         match self.failed_assertion() {
             Some(failure) => self.fail(failure),
-            None if self.printed.load(Ordering::Relaxed) == 0 => return,
+            None if self.notices.load(Ordering::Relaxed) == 0 => return,
             None => self.answers.send(Number::NONE, &Aborting),
         }
         self.upload(Number::NONE);
@@ -170,13 +194,13 @@ impl Client {
 
     /// Opens the stream for the data of a download.
     pub fn download(&self, number: Number) -> Result<SendStream, Failure> {
-        self.send_output(Drain::Finished);
-        let printed = self.printed.load(Ordering::Relaxed);
+        self.send_results();
+        let notices = self.notices.load(Ordering::Relaxed);
         self.runtime.block_on(async {
             let mut stream = self.connection.open_uni().await.map_err(lost)?;
             // Answers go first, so that a large copy does not delay another stream's calls.
             stream.set_priority(-1).map_err(lost)?;
-            let opening = [number.0, printed].map(u64::to_le_bytes);
+            let opening = [number.0, notices].map(u64::to_le_bytes);
             stream
                 .write_all(opening.as_flattened())
                 .await

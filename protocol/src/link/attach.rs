@@ -138,6 +138,7 @@ async fn connect(
         drained: Condvar::new(),
         downloads: Mutex::default(),
         printed: Default::default(),
+        on_patch: Default::default(),
         failure: OnceLock::new(),
         failed: Notify::new(),
         worker,

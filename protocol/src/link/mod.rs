@@ -12,6 +12,7 @@
 
 mod addresses;
 mod attach;
+mod patches;
 mod printed;
 mod pump;
 mod transfer;
@@ -53,6 +54,7 @@ struct Shared {
     drained: Condvar,
     downloads: transfer::Downloads,
     printed: printed::Inbox,
+    on_patch: OnceLock<patches::OnPatch>,
     /// Set once, under the outbox's lock.
     failure: OnceLock<Failure>,
     failed: Notify,

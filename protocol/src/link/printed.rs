@@ -25,6 +25,11 @@ impl Inbox {
         let mut waiting = self.waiting.lock();
         waiting.push(printed);
         self.is_busy.store(true, Ordering::Release);
+        self.count_notice();
+    }
+
+    /// Counts a notice that downloads must not overtake.
+    pub fn count_notice(&self) {
         self.arrivals.send_modify(|count| *count += 1);
     }
 

@@ -8,7 +8,7 @@ use quinn::{RecvStream, SendStream};
 
 use super::Shared;
 use crate::Failure;
-use crate::command::{Aborting, Printed, Translated};
+use crate::command::{Aborting, Patch, Printed, Translated};
 use crate::frame::{Done, FrameReader, lost};
 use crate::handle::Number;
 use crate::stats::Counter;
@@ -88,6 +88,8 @@ impl Shared {
                 self.counters.add(Counter::KernelsTranslated, 1);
             } else if frame.is::<Printed>() {
                 self.printed.add(frame.decode()?);
+            } else if frame.is::<Patch>() {
+                self.take_patch(frame.decode()?)?;
             } else if frame.is::<Aborting>() {
                 self.let_abort();
             } else {

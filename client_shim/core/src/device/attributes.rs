@@ -23,7 +23,8 @@ impl Device {
             14 | 30 => limits::ALIGNMENT as u32, // of textures and surfaces
             15 => 1,                             // GPU_OVERLAP
             16 => info.compute_units,
-            31 => 1, // CONCURRENT_KERNELS
+            19 | 83 => 1, // CAN_MAP_HOST_MEMORY, MANAGED_MEMORY
+            31 => 1,      // CONCURRENT_KERNELS
             32 => info.architecture.contains("sramecc+").into(),
             33 => self.pci().bus,
             34 => self.pci().device,

@@ -9,7 +9,7 @@ use telewarp_protocol::frame::Done;
 use telewarp_protocol::link::PendingUpload;
 
 use super::shape::{Extent, Pitch, Run};
-use super::{Allocation, slabs};
+use super::{Allocation, host, mirror, slabs};
 use crate::context::Context;
 use crate::host::Pointer;
 use crate::stream::host_work::{self, Outstanding, TRANSFERS};
@@ -114,11 +114,14 @@ impl Transfer {
     }
 
     /// Does the copy in a stream's order.
-    pub fn run(self, stream: &Stream, timing: Timing) -> Result {
+    pub fn run(mut self, stream: &Stream, timing: Timing) -> Result {
         stream.context.worker.check()?;
         if self.extent.is_empty() {
             return Ok(());
         }
+        let ends = [self.to.start, self.from.start].map(host::pointer);
+        [self.to.start, self.from.start] = ends;
+        let _kernels = host::kernels_may_write(ends);
         let later = |host: &Place| timing == Timing::Asynchronous && matches!(host, Place::Pinned);
         let [ordered, finished] = [Belief::Ordered, Belief::Finished].map(|b| timing.implies(b));
         match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
@@ -136,6 +139,7 @@ impl Transfer {
                 })
             }
             (Place::Device(to), host) => {
+                (self.pieces()).for_each(|(_, from, bytes)| mirror::expose(from.bytes(bytes)));
                 on_node(to, stream, finished, |on| match host_work::any() {
                     true if later(&host) => self.upload_later(on),
                     _ if self.is_bulk() => self.upload_bulk(on),
@@ -403,10 +407,11 @@ impl Filling {
     }
 
     fn in_host(self, stream: &Stream, row_bytes: usize, timing: Timing) -> Result {
+        let first = host::pointer(self.start);
         stream.call_host(move |turn| {
             let pattern = &self.value.to_le_bytes()[..self.element_bytes.into()];
             for row in (0..self.rows).filter(|_| turn.is_ok()) {
-                let mut start = self.start.offset(row * self.pitch);
+                let mut start = first.offset(row * self.pitch);
                 let elements = start.bytes_mut(row_bytes).chunks_exact_mut(pattern.len());
                 elements.for_each(|element| element.copy_from_slice(pattern));
             }

@@ -1,10 +1,9 @@
-//! Device memory and pinned host memory, in one table by address.
-//!
-//! Pinned memory is only a promise that copies may use a buffer after their call returns: kernels
-//! cannot reach it.
+//! Device memory and the host memory that CUDA knows, in one table by address.
 
 pub mod copy;
 mod heap;
+pub mod host;
+pub mod mirror;
 mod ranges;
 pub mod shape;
 mod slabs;
@@ -22,14 +21,8 @@ pub(crate) use self::slabs::Slabs;
 
 use crate::context::{self, Context};
 use crate::handle::unique;
-use crate::host::{Pages, Pointer};
 use crate::stream::{Belief, Stream, host_work};
-use crate::{Address, Error, Result, driver, log};
-
-/// The flag of both `cuMemHostAlloc` and `cuMemHostRegister` that asks for kernels' access.
-const DEVICE_MAP: u32 = 0x02;
-const HOST_ALLOC_FLAGS: u32 = 0x07;
-const HOST_REGISTER_FLAGS: u32 = 0x0f;
+use crate::{Address, Error, Result, driver};
 
 /// Invariant: no two overlap.
 static ALLOCATIONS: RwLock<BTreeMap<Address, Arc<Allocation>>> = RwLock::new(BTreeMap::new());
@@ -45,6 +38,12 @@ pub enum Kind {
     Pinned,
     /// Host memory that the program registered.
     Registered,
+    /// Registered memory again, at its device address.
+    Alias,
+    /// Managed memory that the program allocated.
+    Managed,
+    /// The managed memory of a library's variables.
+    ManagedVariables,
 }
 
 /// A range of addresses that CUDA knows.
@@ -60,7 +59,7 @@ pub struct Allocation {
     pub context: Arc<Context>,
     /// `CU_POINTER_ATTRIBUTE_SYNC_MEMOPS`. Synchronous copies are always ordered as it asks.
     pub synchronous: AtomicBool,
-    pages: Option<Pages>,
+    block: Option<Arc<host::Block>>,
 }
 
 impl Allocation {
@@ -73,7 +72,7 @@ impl Allocation {
             id: unique(),
             context,
             synchronous: AtomicBool::new(false),
-            pages: None,
+            block: None,
         }
     }
 
@@ -138,6 +137,9 @@ pub fn free_later(start: Address, kind: Kind) -> Result {
 /// in the host, and promises the rest.
 pub fn free(start: Address) -> Result {
     let allocation = Allocation::at(start)?.ok_or(Error::InvalidValue)?;
+    if allocation.kind == Kind::Managed {
+        return host::release(start, Kind::Managed);
+    }
     free_later(start, Kind::Device)?;
     Stream::legacy(allocation.context.clone()).promise(Belief::Finished)?;
     host_work::settle()
@@ -164,48 +166,4 @@ pub fn usage() -> Result<(u64, u64)> {
     let context = context::current()?;
     let total = context.device.memory_bytes();
     Ok((DeviceHeap::of(&context).free_bytes()?.min(total), total))
-}
-
-fn context_for_host_memory(flags: u32, known: u32) -> Result<Arc<Context>> {
-    let context = context::current()?;
-    if flags & !known != 0 {
-        return Err(Error::InvalidValue);
-    }
-    if flags & DEVICE_MAP != 0 {
-        return Err(log::unsupported("host memory that is mapped for kernels"));
-    }
-    context.worker.check()?;
-    Ok(context)
-}
-
-/// Allocates pinned host memory; none is at the null address.
-pub fn allocate_host(bytes: u64, flags: u32) -> Result<Address> {
-    let context = context_for_host_memory(flags, HOST_ALLOC_FLAGS)?;
-    if bytes == 0 {
-        return Ok(Address(0));
-    }
-    let pages = Pages::new(bytes as usize)?;
-    let mut allocation = Allocation::new(Kind::Pinned, pages.start().address(), bytes, context);
-    (allocation.flags, allocation.pages) = (flags, Some(pages));
-    allocation.enter()
-}
-
-/// Makes the program's own memory pinned.
-pub fn register_host(start: Pointer, bytes: u64, flags: u32) -> Result {
-    let context = context_for_host_memory(flags, HOST_REGISTER_FLAGS)?;
-    let last = start.offset(bytes.wrapping_sub(1));
-    let mapped = !start.readable(1).is_empty() && !last.readable(1).is_empty();
-    if !mapped || last.address() < start.address() {
-        return Err(Error::InvalidValue);
-    }
-    let mut allocation = Allocation::new(Kind::Registered, start.address(), bytes, context);
-    allocation.flags = flags;
-    allocation.enter().map(drop)
-}
-
-/// Frees or unregisters host memory, once no copy needs it.
-pub fn release_host(start: Address, kind: Kind) -> Result {
-    driver()?;
-    host_work::settle()?;
-    Allocation::leave(start, kind).map(drop)
 }

@@ -11,6 +11,7 @@ use super::{Function, Image, LoadError, Module};
 use crate::context::Context;
 use crate::device::Ordinal;
 use crate::handle::{Object, object};
+use crate::memory::host::ManagedVariables;
 use crate::{Error, Handle, Result, driver, log, process};
 
 /// Device code that is read when first needed, and becomes a [`Module`] in each context using it.
@@ -20,6 +21,7 @@ pub struct Library {
     ptx: OnceLock<std::result::Result<telewarp_ptx::Module, LoadError>>,
     kernels: Mutex<FxHashMap<String, Handle<Kernel>>>,
     modules: Mutex<Vec<Handle<Module>>>,
+    pub(super) managed: ManagedVariables,
 }
 
 object!(Library, InvalidHandle);
@@ -35,6 +37,7 @@ impl Library {
             ptx: OnceLock::new(),
             kernels: Mutex::default(),
             modules: Mutex::default(),
+            managed: ManagedVariables::default(),
         };
         if eager {
             library.read().map_err(LoadError::clone)?;
@@ -56,6 +59,7 @@ impl Library {
         for module in modules.into_iter().filter_map(|module| module.take().ok()) {
             let _ = module.end();
         }
+        library.managed.free();
         Ok(())
     }
 
@@ -79,6 +83,11 @@ impl Library {
     /// The names of its kernels.
     pub fn kernel_names(&self) -> Result<impl ExactSizeIterator<Item = &str>> {
         Ok(self.ptx()?.kernels().iter().map(|kernel| &*kernel.name))
+    }
+
+    /// Whether it has a `__managed__` variable of this name.
+    pub fn has_managed_variable(&self, name: &str) -> Result<bool> {
+        Ok((self.ptx()?.variables().get(name)).is_some_and(|slot| slot.managed))
     }
 
     /// A kernel, by name.

@@ -28,7 +28,7 @@ use crate::handle::{Object, object};
 use crate::launch::{Shape, Staged};
 use crate::memory::{self, Kind};
 use crate::stream::{Belief, Stream};
-use crate::{Address, Error, Handle, Result, log};
+use crate::{Address, Error, Handle, Result};
 
 /// A library's code and variables in one context.
 pub struct Module {
@@ -44,8 +44,8 @@ pub struct Module {
 /// What the worker has of a module.
 #[derive(Default)]
 struct Remote {
-    /// The allocation that holds the variables, and their aligned start in it.
-    variables: Option<(Address, Address)>,
+    /// The allocation that holds the variables, unless the library has it, and their aligned start.
+    variables: Option<(Option<Address>, Address)>,
     has_text: bool,
 }
 
@@ -92,8 +92,8 @@ impl Module {
                 .send(&UnloadModule { module })
                 .ok();
         }
-        let free = |(allocation, _)| memory::free_later(allocation, Kind::Variables);
-        remote.variables.map_or(Ok(()), free)
+        let free = |allocation| memory::free_later(allocation, Kind::Variables);
+        remote.variables.and_then(|own| own.0).map_or(Ok(()), free)
     }
 
     /// The handle that the program has.
@@ -114,9 +114,6 @@ impl Module {
     pub fn variable(&self, name: &str) -> Result<(Address, u64)> {
         let slot = self.library.ptx()?.variables().get(name);
         let slot = slot.ok_or(Error::NotFound)?;
-        if slot.managed {
-            return Err(log::unsupported("a __managed__ variable"));
-        }
         let start = self.variables(&mut self.remote.lock())?;
         Ok((start.offset(slot.offset), slot.size))
     }
@@ -128,6 +125,9 @@ impl Module {
             return Ok(start);
         } else if variables.size() == 0 {
             return Ok(Address(0));
+        } else if variables.iter().any(|slot| slot.managed) {
+            let start = self.library.managed.attach(variables, &self.context)?;
+            return Ok(remote.variables.insert((None, start)).1);
         }
         let align = variables.align().max(ALIGNMENT);
         let bytes = variables.size().saturating_add(align - ALIGNMENT);
@@ -154,7 +154,7 @@ impl Module {
         }
         own.promise(Belief::Ordered)?;
         own.close()?;
-        remote.variables = Some((allocation, start));
+        remote.variables = Some((Some(allocation), start));
         Ok(start)
     }
 

@@ -74,7 +74,7 @@ static FUNCTIONS: Lane = Lane::new("telewarp-host");
 pub(crate) static TRANSFERS: Lane = Lane::new("telewarp-copy");
 
 impl Lane {
-    const fn new(name: &'static str) -> Self {
+    pub const fn new(name: &'static str) -> Self {
         let jobs = OnceLock::new();
         Self { name, jobs }
     }

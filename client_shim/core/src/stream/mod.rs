@@ -148,6 +148,7 @@ impl Stream {
 
     /// Makes the work so far look finished to every later command, without waiting for it.
     pub fn promise(&self, belief: Belief) -> Result {
+        crate::memory::mirror::keep_promise(self, belief)?;
         self.context.worker.promises.make(self, belief)
     }
 

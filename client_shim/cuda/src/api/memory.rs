@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use telewarp_shim::device::limits::ALIGNMENT;
 use telewarp_shim::host::Pointer;
-use telewarp_shim::memory::{self, Allocation, Kind};
+use telewarp_shim::memory::{self, Allocation, Kind, host};
 use telewarp_shim::stream::Stream;
 use telewarp_shim::{Address, Error, Handle, Result, context};
 
@@ -67,22 +67,22 @@ exports!(
 
     #[since(3020 = "_v2")]
     fn cuMemAllocHost(start: Out<Address>, bytes: u64) {
-        start.required()?.set(memory::allocate_host(bytes, 0)?)
+        start.required()?.set(host::allocate(bytes, 0)?)
     }
 
     #[since(2020 = "")]
     fn cuMemHostAlloc(start: Out<Address>, bytes: u64, flags: u32) {
-        start.required()?.set(memory::allocate_host(bytes, flags)?)
+        start.required()?.set(host::allocate(bytes, flags)?)
     }
 
     #[since(2000 = "")]
     fn cuMemFreeHost(start: Pointer) {
-        unless_null(start, |start| memory::release_host(start, Kind::Pinned))
+        unless_null(start, |start| host::release(start, Kind::Pinned))
     }
 
     #[since(4000 = "", 6050 = "_v2")]
     fn cuMemHostRegister(start: Pointer, bytes: u64, flags: u32) {
-        memory::register_host(start, bytes, flags)
+        host::register(start, bytes, flags)
     }
 
     #[since(4000 = "")]
@@ -90,12 +90,12 @@ exports!(
         if !start.is_null() && Allocation::at(start.address())?.is_none() {
             return Err(Error::HostMemoryNotRegistered);
         }
-        memory::release_host(start.address(), Kind::Registered)
+        host::release(start.address(), Kind::Registered)
     }
 
     #[since(2030 = "")]
     fn cuMemHostGetFlags(flags: Out<u32>, pointer: Pointer) {
-        let found = Some(known(pointer)?).filter(|found| !found.on_device());
+        let found = Some(known(pointer)?).filter(|found| !found.on_device() && !found.is_managed());
         flags.set(found.ok_or(Error::InvalidValue)?.flags)
     }
 
@@ -173,24 +173,28 @@ fn describe(found: Option<&Allocation>, attribute: u32, pointer: Pointer) -> Res
     const DEVICE: i32 = 2;
     const NO_DEVICE: i32 = -2;
     const READ_WRITE: i32 = 3;
-    let on_device = found.is_some_and(Allocation::on_device);
+    const READ: i32 = 1;
+    let (at, is_managed) = (pointer.address(), found.is_some_and(Allocation::is_managed));
+    let on_device = is_managed || found.is_some_and(Allocation::on_device);
     let wide = |field: fn(&Allocation) -> u64| Value::Wide(found.map_or(0, field));
-    let address_if = |has| Value::Address(if has { pointer.address() } else { Address(0) });
+    let on_host = found.map_or(Some(pointer), |found| found.host_pointer(at));
     Ok(match attribute {
         1 => wide(|found| found.context.handle().0),
         2 => Value::Narrow(found.map_or(0, |_| if on_device { DEVICE } else { HOST })),
-        3 => address_if(on_device),
-        4 => address_if(!on_device),
+        3 => Value::Address(found.map_or(Address(0), |found| found.device_address(at))),
+        4 => Value::Address(on_host.map_or(Address(0), Pointer::address)),
         SYNC_MEMOPS => Value::Flag(found.is_some_and(|it| it.synchronous.load(Ordering::Relaxed))),
         7 | 20 => wide(|found| found.id), // BUFFER_ID, MEMORY_BLOCK_ID
-        8 => Value::Narrow(0),            // IS_MANAGED
+        8 => Value::Narrow(is_managed.into()),
         9 => Value::Narrow(found.map_or(NO_DEVICE, |found| found.context.device.ordinal.0)),
         10 | 15 => Value::Flag(false), // capable of IPC or RDMA
         11 | 19 => wide(|found| found.start.0),
         12 | 18 => wide(|found| found.bytes),
         13 => Value::Flag(found.is_some()), // MAPPED
         14 => Value::Narrow(0),             // ALLOWED_HANDLE_TYPES
-        16 => Value::Narrow(if on_device { READ_WRITE } else { 0 }),
+        16 => {
+            Value::Narrow(found.map_or(0, |it| if it.is_read_only() { READ } else { READ_WRITE }))
+        }
         17 => Value::Wide(0), // MEMPOOL_HANDLE
         _ => return Err(Error::InvalidValue),
     })

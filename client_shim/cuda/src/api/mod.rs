@@ -7,6 +7,7 @@ mod event;
 mod function;
 mod launch;
 mod logs;
+mod managed;
 mod memory;
 mod module;
 mod process;
@@ -26,6 +27,7 @@ const FAMILIES: &[&[&[Entry]]] = &[
     function::ENTRIES,
     launch::ENTRIES,
     logs::ENTRIES,
+    managed::ENTRIES,
     memory::ENTRIES,
     module::ENTRIES,
     process::ENTRIES,

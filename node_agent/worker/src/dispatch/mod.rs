@@ -7,6 +7,7 @@
 mod event;
 mod kernel;
 mod memory;
+mod mirror;
 mod stream;
 mod table;
 mod transfer;
@@ -27,6 +28,7 @@ pub(crate) use self::stream::MAX_STREAMS;
 use self::event::{Event, MAX_EVENTS};
 use self::kernel::Programs;
 use self::memory::Memory;
+use self::mirror::Mirrors;
 use self::stream::Streams;
 use self::table::Table;
 use crate::client::Client;
@@ -45,18 +47,21 @@ pub(crate) struct Dispatcher<B: Backend> {
     holds: HashMap<Number, Arc<OnceLock<()>>>,
     events: Table<EventId, Event<B>>,
     memory: Memory<B>,
+    mirrors: Arc<Mirrors<B>>,
     programs: Programs<B>,
 }
 
 impl<B: Backend> Dispatcher<B> {
     pub fn new(backend: B, devices: u32, client: Arc<Client>, agent: Agent) -> Self {
         let buffers = Default::default();
+        let common = Arc::new(Common {
+            backend,
+            client,
+            buffers,
+        });
         Self {
-            common: Arc::new(Common {
-                backend,
-                client,
-                buffers,
-            }),
+            mirrors: Mirrors::new(&common),
+            common,
             agent,
             devices,
             number: Number(1),
@@ -99,6 +104,11 @@ impl<B: Backend> Dispatcher<B> {
             Command::MapMemory(c) => self.map_memory(c),
             Command::UnmapMemory(c) => self.unmap_memory(c),
             Command::QueryMemory(c) => self.query_memory(c),
+            Command::WatchMirror(c) => self.watch_mirror(c),
+            Command::ForgetMirror(c) => self.mirrors.forget(c),
+            Command::Patch(c) => self.mirrors.patch(&c),
+            Command::BeginKernels(_) => self.mirrors.begin_kernels(),
+            Command::EndKernels(c) => self.end_kernels(c),
             Command::Write(c) => self.write(c),
             Command::Read(c) => self.read(c),
             Command::Upload(c) => self.upload(c),
