@@ -1,86 +1,25 @@
-//! An `LD_AUDIT` library that makes the dynamic loader pick Telewarp's libraries over NVIDIA's.
+//! What `telewarp run` adds to the dynamic loader: it picks Telewarp's libraries over NVIDIA's, and
+//! has NVIDIA's run-time compilers keep the PTX in what they make.
 //!
-//! It lives in `lib/telewarp/`. A search for a library that has a namesake in `lib/`, by bare name
-//! or by path, is sent to that copy, whatever the program's `RPATH` says.
+//! It lives in `lib/telewarp/`, and is named in `LD_AUDIT`, or else in `LD_PRELOAD`, where only the
+//! second job can be done.
 //!
 //! The loader gives an auditor its own copy of every library that it needs, and charges their
 //! thread-local storage to the program. So nothing here allocates or can panic, which lets the
 //! linker drop all of `std`.
 
-use std::cell::UnsafeCell;
-use std::ffi::{CStr, c_char, c_uint};
-use std::mem::MaybeUninit;
+mod compilers;
+mod preload;
+mod search;
+mod symbols;
+
+use std::ffi::c_uint;
 
 /// The first version of the auditing interface has all that is needed.
 const INTERFACE_VERSION: c_uint = 1;
-/// `LA_SER_ORIG`: the name as the program gave it, before any folder is tried.
-const ORIGINAL_NAME: c_uint = 1;
-const PATH_MAX: usize = libc::PATH_MAX as usize;
-
-struct Answer(UnsafeCell<[u8; PATH_MAX]>);
-
-// SAFETY: the loader searches under its own lock, and copies the answer before it searches again.
-unsafe impl Sync for Answer {}
-
-static ANSWER: Answer = Answer(UnsafeCell::new([0; PATH_MAX]));
 
 /// Agrees on the version of the auditing interface.
 #[unsafe(no_mangle)]
 pub extern "C" fn la_version(_offered: c_uint) -> c_uint {
     INTERFACE_VERSION
-}
-
-/// Says what to load for `name`.
-///
-/// # Safety
-/// Only the dynamic loader calls this, with a C string.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn la_objsearch(
-    name: *const c_char,
-    _cookie: *mut usize,
-    stage: c_uint,
-) -> *const c_char {
-    if stage != ORIGINAL_NAME {
-        return name;
-    }
-    // SAFETY: `name` is a C string, and see `Answer`.
-    let (wanted, answer) = unsafe { (CStr::from_ptr(name), &mut *ANSWER.0.get()) };
-    let built = own_path().and_then(|own| namesake(own, wanted.to_bytes(), answer));
-    // SAFETY: `namesake` ended the path with a NUL.
-    if built.is_some() && unsafe { libc::access(answer.as_ptr().cast(), libc::R_OK) } == 0 {
-        answer.as_ptr().cast()
-    } else {
-        name
-    }
-}
-
-fn own_path() -> Option<&'static [u8]> {
-    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: `dladdr` fills `info` when it succeeds, and this library is never unloaded.
-    unsafe {
-        (libc::dladdr(ANSWER.0.get().cast(), info.as_mut_ptr()) != 0)
-            .then(|| CStr::from_ptr(info.assume_init().dli_fname).to_bytes())
-    }
-}
-
-/// Writes the path that `wanted` would have in the parent of the folder that holds `own`.
-fn namesake(own: &[u8], wanted: &[u8], path: &mut [u8]) -> Option<()> {
-    let file = split(wanted).map_or(wanted, |(_, file)| file);
-    if !file.starts_with(b"lib") {
-        return None;
-    }
-    let (libraries, _) = split(split(own)?.0)?;
-    let mut room = path.iter_mut();
-    for part in [libraries, b"/", file, b"\0"] {
-        for &byte in part {
-            *room.next()? = byte;
-        }
-    }
-    Some(())
-}
-
-/// What comes before and after a path's last slash.
-fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
-    let slash = path.iter().rposition(|&byte| byte == b'/')?;
-    Some((path.get(..slash)?, path.get(slash + 1..)?))
 }
