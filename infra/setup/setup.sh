@@ -4,6 +4,7 @@
 #   setup.sh build    what `cargo build` and the example need
 #   setup.sh test     that, and what the tests need
 #   setup.sh apps     the first, and the libraries of llama.cpp and PyTorch (about 3 GB)
+#   setup.sh python   the first, and numba-cuda, CuPy and Triton (about 2 GB)
 #
 # Everything goes into one folder per user, which checkouts share and reach as `.tools`.
 set -euo pipefail
@@ -28,9 +29,15 @@ step() {
   echo "$*" >"$stamp"
 }
 
+# from_pypi FOLDER CHECKSUM [REQUIREMENTS]: the checksum makes the step run again after an edit.
 from_pypi() {
   python3 -m venv "$1" || fail "python3 cannot make a virtual environment; install python3-venv"
-  "$1/bin/pip" install --quiet --requirement "$here/requirements.txt"
+  "$1/bin/pip" install --quiet --requirement "$here/${3:-requirements.txt}"
+}
+
+# Unpacks wheels for their files alone.
+from_wheels() {
+  "$tools/python/bin/pip" install --quiet --no-deps --no-compile --target "$@"
 }
 
 from_conda() {
@@ -51,7 +58,7 @@ hip_headers() {
   if [[ -f $rocm/include/hip/hip_runtime_api.h ]]; then
     ln -s "$rocm/include" "$1/include"
   else
-    "$tools/python/bin/pip" install --quiet --no-deps --no-compile --target "$1/wheel" "$2"
+    from_wheels "$1/wheel" "$2"
     mv "$1/wheel/triton/backends/amd/include" "$1/include"
     rm -r "$1/wheel"
   fi
@@ -80,7 +87,7 @@ llvm() {
   from_conda "$1" {clang,lld,llvm-tools}="$2"
 }
 
-[[ $# == 1 && $1 =~ ^(build|test|apps)$ ]] || fail "usage: setup.sh build|test|apps"
+[[ $# == 1 && $1 =~ ^(build|test|apps|python)$ ]] || fail "usage: setup.sh build|test|apps|python"
 for program in cargo cc c++ python3 flock; do
   command -v "$program" >/dev/null || fail "$program is missing; the README lists what to install"
 done
@@ -103,10 +110,15 @@ if [[ $1 == test ]]; then
   step cuda12 from_conda cuda-nvcc-impl=12.9.86
   step rocm6 from_conda hip-runtime-amd=6.3.3
   step etcd from_conda etcd=3.4.16
+  step compilers from_wheels nvidia-{cuda-nvrtc,nvjitlink}{==13.5.79,-cu12==12.9.86}
 fi
 
 # Only their device code is read, so they need none of their dependencies.
 if [[ $1 == apps ]]; then
   step apps from_conda --no-deps llama.cpp=7880=cuda129_heccb243_0 \
     libtorch=2.10.0=cuda129_generic_h1f9ef6c_200
+fi
+
+if [[ $1 == python ]]; then
+  step python-apps from_pypi "$(cksum <"$here/python-apps.txt")" python-apps.txt
 fi
