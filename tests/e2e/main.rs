@@ -3,6 +3,7 @@
 mod bad_input;
 mod check;
 mod cleanup;
+mod compilers;
 mod configuration;
 mod confinement;
 mod conformance;

@@ -25,7 +25,8 @@ pub fn substitute_libraries(command: &mut Command, install: &Install, preload: b
     );
     prepend(command, "LD_LIBRARY_PATH", shims.as_os_str());
     if preload {
-        prepend(command, "LD_PRELOAD", driver.as_os_str());
+        let both = env::join_paths([driver, install.auditor()?])?;
+        prepend(command, "LD_PRELOAD", &both);
         // AddressSanitizer wants to be first, in case what precedes it replaces malloc.
         prepend(command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
     } else {
@@ -35,12 +36,12 @@ pub fn substitute_libraries(command: &mut Command, install: &Install, preload: b
     Ok(())
 }
 
-/// Puts `first` at the front of a colon-separated variable, where it is then listed once.
+/// Puts `first` at the front of a colon-separated variable, where its items are then listed once.
 fn prepend(command: &mut Command, name: &str, first: &OsStr) {
     let mut list = OsString::from(first);
     let old = env::var_os(name).filter(|old| !old.is_empty());
     for item in old.iter().flat_map(env::split_paths) {
-        if item != first {
+        if env::split_paths(first).all(|new| new != item) {
             list.extend([":".as_ref(), item.as_os_str()]);
         }
     }

@@ -19,8 +19,11 @@ use crate::export::{Code, Status, guard};
 /// More slots than any of these tables is known to have.
 const SLOTS: usize = 16;
 
-/// A table that every cudart asks for first, and does without.
-pub const OPTIONAL: u128 = 0xf8cff951_2146_8b4e_b9e2_fb469e7c0dd9;
+/// Tables that their users do without: every cudart's first, and one of the run-time compilers'.
+pub const OPTIONAL: [u128; 2] = [
+    0xf8cff951_2146_8b4e_b9e2_fb469e7c0dd9,
+    0xda9151d3_3ae6_cc41_a5c0_4f26d533e328,
+];
 
 type Table = [Code; SLOTS];
 
