@@ -119,7 +119,7 @@ impl Image {
     }
 
     /// The image as far as its headers say and memory goes; the reader reports one that is cut off.
-    fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         let pointer = match self {
             Self::Owned(bytes) => return bytes,
             Self::Linked(whole, _) => return whole.bytes(),

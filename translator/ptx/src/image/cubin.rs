@@ -1,20 +1,26 @@
 //! Cubins: ELF files of NVIDIA machine code. One built with `-lineinfo` or `-G` keeps its PTX for
 //! the debugger, with a NUL for each line's end.
 
-use object::elf::{SHT_NOBITS, SHT_PROGBITS};
+use object::elf::{self, SHT_NOBITS, SHT_PROGBITS, SHT_STRTAB};
 
+use super::fatbin::REPORTED_SM;
 use super::file::sections;
 use super::{Bytes, Extent, Field, ImageError};
 use crate::{Target, limits};
 
 const HEADER_BYTES: usize = 64;
 const ABI_VERSION: Field = Field(8, 1);
+const FILE_TYPE: Field = Field(16, 2);
 pub(super) const MACHINE: Field = Field(18, 2);
+const FILE_VERSION: Field = Field(20, 4);
 const SEGMENTS_OFFSET: Field = Field(32, 8);
 const SECTIONS_OFFSET: Field = Field(40, 8);
+const HEADER_SIZE: Field = Field(52, 2);
 const SEGMENT_HEADER_SIZE: Field = Field(54, 2);
 const SEGMENT_COUNT: Field = Field(56, 2);
+const SECTION_HEADER_SIZE: Field = Field(58, 2);
 const SECTION_COUNT: Field = Field(60, 2);
+const NAMES_SECTION: Field = Field(62, 2);
 
 /// The byte of `e_flags` that names the architecture, before and since ABI version 8.
 const OLD_ARCHITECTURE: Field = Field(48, 1);
@@ -22,6 +28,7 @@ const ARCHITECTURE: Field = Field(49, 1);
 const ARCHITECTURE_MOVED: u64 = 8;
 
 const SECTION_HEADER_BYTES: u64 = 64;
+const SECTION_NAME: Field = Field(0, 4);
 const SECTION_TYPE: Field = Field(4, 4);
 const SECTION_OFFSET: Field = Field(24, 8);
 const SECTION_SIZE: Field = Field(32, 8);
@@ -102,4 +109,58 @@ pub(super) fn units(image: Bytes) -> Result<Vec<Vec<u8>>, ImageError> {
         architectures: vec![Target { sm, suffix: None }],
         is_empty: sections(image, &[b".text."])?.is_empty(),
     })
+}
+
+/// A cubin that holds `ptx` and no machine code, for programs that expect a linker to make one.
+///
+/// Its lines keep their ends, so it is read back as one unit.
+pub fn cubin_of(ptx: &str) -> Vec<u8> {
+    fn record(fields: &[(Field, u64)]) -> [u8; HEADER_BYTES] {
+        let mut record = [0; HEADER_BYTES];
+        for &(Field(at, size), value) in fields {
+            let size = size as usize;
+            record[at..][..size].copy_from_slice(&value.to_le_bytes()[..size]);
+        }
+        record
+    }
+    const OWN_NAME: &[u8] = b"\0.shstrtab\0";
+    const SECTIONS: u64 = 3;
+    let names = [OWN_NAME, PTX_SECTION, b"\0"].concat();
+    let names_at = HEADER_BYTES + ptx.len();
+    let table_at = (names_at + names.len()).next_multiple_of(align_of::<u64>());
+    let section = |name: usize, kind: u32, at: usize, bytes: usize| {
+        record(&[
+            (SECTION_NAME, name as u64),
+            (SECTION_TYPE, kind.into()),
+            (SECTION_OFFSET, at as u64),
+            (SECTION_SIZE, bytes as u64),
+        ])
+    };
+    let mut header = record(&[
+        (ABI_VERSION, ARCHITECTURE_MOVED),
+        (FILE_TYPE, elf::ET_EXEC.into()),
+        (MACHINE, EM_CUDA),
+        (FILE_VERSION, elf::EV_CURRENT.into()),
+        (SECTIONS_OFFSET, table_at as u64),
+        (ARCHITECTURE, REPORTED_SM.into()),
+        (HEADER_SIZE, HEADER_BYTES as u64),
+        (SECTION_HEADER_SIZE, SECTION_HEADER_BYTES),
+        (SECTION_COUNT, SECTIONS),
+        (NAMES_SECTION, 1),
+    ]);
+    let identity = [elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EV_CURRENT];
+    let identity = [&elf::ELFMAG[..], &identity].concat();
+    header[..identity.len()].copy_from_slice(&identity);
+
+    let mut file = [&header, ptx.as_bytes(), &names].concat();
+    file.resize(table_at, 0);
+    file.extend(record(&[]));
+    file.extend(section(1, SHT_STRTAB, names_at, names.len()));
+    file.extend(section(
+        OWN_NAME.len(),
+        SHT_PROGBITS,
+        HEADER_BYTES,
+        ptx.len(),
+    ));
+    file
 }

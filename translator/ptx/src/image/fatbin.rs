@@ -30,7 +30,7 @@ const FLAG_ZSTD: u64 = 1 << 15;
 const TARGET_SUFFIXES: [(u64, char); 2] = [(1 << 20, 'a'), (1 << 21, 'f')];
 
 /// The compute capability that programs are told of, and choose their kernels by.
-const REPORTED_SM: u32 = 86;
+pub(super) const REPORTED_SM: u32 = 86;
 
 pub(super) fn extent(known: Bytes) -> Result<Extent, ImageError> {
     if known.data.len() < HEADER_BYTES {

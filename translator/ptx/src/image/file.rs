@@ -58,13 +58,18 @@ impl<'a> Embedded<'a> {
     }
 }
 
+/// Whether a file is a static library.
+pub fn is_archive(file: &[u8]) -> bool {
+    file.starts_with(&archive::MAGIC)
+}
+
 /// Every module in `file`, in order: at least one. Only headers are read.
 ///
 /// All of the file's relocatable code makes one module, which comes last.
 pub fn modules(file: &[u8]) -> Result<Vec<Embedded<'_>>, ImageError> {
     let file = Bytes::new(file);
     let (mut found, mut linked) = (Vec::new(), Embedded::default());
-    if file.data.starts_with(&archive::MAGIC) {
+    if is_archive(file.data) {
         let damaged = |error| file.corrupt(0, error);
         for member in ArchiveFile::parse(file.data).map_err(damaged)?.members() {
             let (at, length) = member.map_err(damaged)?.file_range();

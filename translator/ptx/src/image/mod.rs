@@ -8,7 +8,8 @@ mod fatbin;
 mod file;
 mod relocatable;
 
-pub use file::{Embedded, modules};
+pub use cubin::cubin_of;
+pub use file::{Embedded, is_archive, modules};
 pub use relocatable::{Linked, linked};
 
 use crate::link::LinkError;

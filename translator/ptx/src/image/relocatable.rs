@@ -61,5 +61,5 @@ pub(super) fn join(mut units: Vec<Vec<u8>>) -> Result<Vec<u8>, ImageError> {
     for (number, text) in (1..).zip(units) {
         linker.add(Unit::read(format!("part {number}"), text)?)?;
     }
-    Ok(linker.text()?.into_bytes())
+    Ok(linker.finish()?.into_bytes())
 }

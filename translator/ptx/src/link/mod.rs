@@ -1,20 +1,23 @@
 //! Links units of relocatable PTX (`nvcc -rdc=true`, `cuLink*`, nvJitLink) into one module.
 //!
 //! The result is text, so that the rest of the system knows only modules: the units one after
-//! another, in which a private name that another unit has too is replaced. [`Module`](crate::Module)
+//! another, in which a private name that another unit has too is replaced. [`Module`]
 //! then joins each declaration to its definition, and lets a strong definition beat a weak one.
 //! Public names never change, nor does a private one that is unique, so the host finds them all.
 
-mod rename;
+mod names;
+mod runtime;
 mod symbol;
 
 use std::collections::{HashMap, HashSet};
 
+pub use self::runtime::{device_table, is_dynamic_parallelism};
+
 use self::symbol::{Binding, Symbol};
-use crate::error::Lines;
+use crate::error::{Lines, Parsed};
 use crate::module::decode;
-use crate::parser::Parser;
-use crate::{Error, Pos, limits};
+use crate::parser::{Outline, Parser};
+use crate::{Error, Module, Pos, limits};
 
 /// Why units cannot be linked. Each names the units as [`Linker::add`] was told.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,22 +48,23 @@ pub enum LinkError {
         /// What each takes it for.
         shapes: [String; 2],
     },
+    /// A kernel or a variable needs a name that no unit defines.
+    #[error("undefined reference to `{name}` in {unit}")]
+    Undefined {
+        /// The name.
+        name: String,
+        /// The first unit that declares it.
+        unit: String,
+    },
+    /// There is no unit.
+    #[error("there is no relocatable device code to link")]
+    Empty,
     /// The result would be past [`limits::MODULE_BYTES`].
     #[error(
         "the linked PTX would be over the limit of {} bytes",
         limits::MODULE_BYTES
     )]
     TooLarge,
-}
-
-/// A name that a unit uses and none defines.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("undefined reference to `{name}` in {unit}")]
-pub struct Undefined {
-    /// The name.
-    pub name: String,
-    /// The first unit that uses it.
-    pub unit: String,
 }
 
 /// One unit, whose declarations have been read.
@@ -75,14 +79,8 @@ impl Unit {
     /// Reads the declarations of `text`. Errors will call it `name`.
     pub fn read(name: impl Into<String>, text: impl Into<Vec<u8>>) -> Result<Self, LinkError> {
         let name = name.into();
-        let invalid = |error| LinkError::Invalid {
-            unit: name.clone(),
-            error,
-        };
-        let text = decode(text.into()).map_err(invalid)?;
-        let outline = Parser::new(&text, Pos(0)).and_then(|mut parser| parser.outline());
-        let outline = outline.map_err(|fault| invalid(fault.locate(&Lines::of(&text))))?;
-        let symbols = Symbol::all(&outline);
+        let text = decode(text.into()).map_err(|error| invalid(&name, error))?;
+        let symbols = with_outline(&name, &text, |outline| Ok(Symbol::all(outline)))?;
         Ok(Self {
             name,
             text,
@@ -90,10 +88,35 @@ impl Unit {
         })
     }
 
+    /// Parses every body, and returns the first error.
+    pub fn check(&self) -> Result<(), LinkError> {
+        with_outline(&self.name, &self.text, |outline| {
+            let mut bodies = outline
+                .functions
+                .iter()
+                .filter_map(|function| function.body);
+            bodies.try_for_each(|start| outline.body(&self.text, start).map(drop))
+        })
+    }
+
     fn names(&self, wanted: impl Fn(Binding) -> bool) -> impl Iterator<Item = &str> {
         let symbols = self.symbols.iter();
         symbols.filter_map(move |symbol| wanted(symbol.binding).then_some(&*symbol.name))
     }
+}
+
+fn with_outline<T>(
+    unit: &str,
+    text: &str,
+    work: impl FnOnce(&Outline) -> Parsed<T>,
+) -> Result<T, LinkError> {
+    let done = Parser::new(text, Pos(0)).and_then(|mut parser| work(&parser.outline()?));
+    done.map_err(|fault| invalid(unit, fault.locate(&Lines::of(text))))
+}
+
+fn invalid(unit: &str, error: Error) -> LinkError {
+    let unit = unit.to_owned();
+    LinkError::Invalid { unit, error }
 }
 
 /// Collects units, and joins them.
@@ -161,32 +184,32 @@ impl Linker {
         (self.claim(name)).is_some_and(|(_, symbol)| symbol.binding == Binding::Declared)
     }
 
-    /// Whether no unit has been added.
-    pub fn is_empty(&self) -> bool {
-        self.units.is_empty()
+    /// The linked module. A name that no unit defines fails only the kernels that need it.
+    pub fn finish(mut self) -> Result<String, LinkError> {
+        self.text()
     }
 
-    /// The names that are used and not defined, with those that the device's runtime supplies.
-    /// They do not stop [`Linker::text`]: only the kernels that need them cannot be translated.
-    pub fn undefined(&self) -> Vec<Undefined> {
-        let (mut found, mut seen) = (Vec::new(), HashSet::new());
-        for unit in &self.units {
-            let declared = unit.names(|binding| binding == Binding::Declared);
-            let lacking = declared.filter(|name| self.lacks(name)).collect();
-            let used = rename::used(&unit.text, lacking).into_iter();
-            found.extend(
-                used.filter(|name| seen.insert(*name))
-                    .map(|name| Undefined {
-                        name: name.to_owned(),
-                        unit: unit.name.clone(),
-                    }),
-            );
+    /// The linked module, if it has all that its kernels and variables need. As with NVIDIA's
+    /// linker, code that nothing reaches may refer to anything.
+    pub fn finish_whole(mut self) -> Result<String, LinkError> {
+        let text = self.text()?;
+        let module = Module::read(text).map_err(|error| invalid("the linked module", error))?;
+        let is_missing = |name: &str| self.lacks(name) && !runtime::is_supplied(name);
+        if self.public.keys().any(|name| is_missing(name))
+            && let Some(name) = names::reachable(&module).find(|name| is_missing(name))
+            && let Some((unit, _)) = self.claim(name)
+        {
+            let (name, unit) = (name.to_owned(), unit.name.clone());
+            return Err(LinkError::Undefined { name, unit });
         }
-        found
+        Ok(module.text().to_owned())
     }
 
-    /// The linked module.
-    pub fn text(&self) -> Result<String, LinkError> {
+    fn text(&mut self) -> Result<String, LinkError> {
+        if self.units.is_empty() {
+            return Err(LinkError::Empty);
+        }
+        runtime::add_to(self)?;
         let all = self.units.iter().flat_map(|unit| unit.names(|_| true));
         let all: HashSet<_> = all.collect();
         let mut taken: HashSet<_> = self.public.keys().map(String::as_str).collect();
@@ -198,7 +221,7 @@ impl Linker {
         for (number, unit) in self.units.iter().enumerate() {
             let private = unit.names(|binding| binding == Binding::Private);
             let clashing = private.filter(|name| !taken.insert(name)).collect();
-            rename::copy(
+            names::copy(
                 &unit.text,
                 &clashing,
                 &format!("{mark}{number}"),

@@ -6,18 +6,22 @@ use std::collections::HashSet;
 
 use super::LinkError;
 use crate::lexer::{Lexer, Token, is_word_byte};
-use crate::{Pos, limits};
+use crate::{Module, Pos, limits};
 
 /// The instructions that can stand without a modifier.
 const BARE_OPCODES: [&str; 6] = ["bra", "brkpt", "call", "exit", "ret", "trap"];
 
-/// Each name in `text`, and where it ends. A function may be called `add`, so opcodes are not.
-fn names(text: &str) -> impl Iterator<Item = (&str, usize)> {
-    let mut lexer = Lexer::new(text, Pos(0));
+/// Each name in `text`, or in its block at `block`, and where the name ends. A function may be
+/// called `add`, so opcodes are left out.
+fn names(text: &str, block: Option<Pos>) -> impl Iterator<Item = (&str, usize)> {
+    let (mut lexer, mut depth) = (Lexer::new(text, block.unwrap_or(Pos(0))), 0_i64);
     std::iter::from_fn(move || {
         loop {
             match lexer.next() {
                 Ok((_, Token::End)) => return None,
+                Ok((_, Token::Mark(b'{'))) => depth += 1,
+                Ok((_, Token::Mark(b'}'))) if block.is_some() && depth == 1 => return None,
+                Ok((_, Token::Mark(b'}'))) => depth -= 1,
                 Ok((_, Token::Word(word))) => {
                     let end = lexer.pos().0 as usize;
                     if !has_modifier(&text.as_bytes()[end..]) && !BARE_OPCODES.contains(&word) {
@@ -42,19 +46,21 @@ fn has_modifier(rest: &[u8]) -> bool {
     matches!(rest, [b'.', _, second, ..] if is_word_byte(*second))
 }
 
-/// Those of the `declared` names that stand in `text` once more, in that order.
-pub(super) fn used<'a>(text: &'a str, mut declared: HashSet<&'a str>) -> Vec<&'a str> {
-    let (mut met, mut used) = (HashSet::new(), Vec::new());
-    let mut names = names(text);
-    while !declared.is_empty()
-        && let Some((name, _)) = names.next()
-    {
-        if declared.contains(name) && !met.insert(name) {
-            declared.remove(name);
-            used.push(name);
+/// The names that a module's kernels and initialisers mention, directly or through functions.
+pub(super) fn reachable(module: &Module) -> impl Iterator<Item = &str> {
+    let kernels = module.kernels().iter().map(|kernel| &*kernel.name);
+    let given = (module.declarations().iter()).flat_map(|variable| &variable.initializer);
+    let pointed_to = given.flat_map(|given| &given.relocations);
+    let mut pending: Vec<_> = kernels.chain(pointed_to.map(|to| &*to.symbol)).collect();
+    let mut seen: HashSet<_> = pending.iter().copied().collect();
+    std::iter::from_fn(move || {
+        let name = pending.pop()?;
+        if let Some(body) = module.function(name).and_then(|function| function.body) {
+            let mentioned = names(module.text(), Some(body)).map(|(name, _)| name);
+            pending.extend(mentioned.filter(|name| seen.insert(name)));
         }
-    }
-    used
+        Some(name)
+    })
 }
 
 /// Appends `text` to `linked`, with `suffix` after each of the `clashing` names.
@@ -66,7 +72,7 @@ pub(super) fn copy(
 ) -> Result<(), LinkError> {
     let mut copied = 0;
     if !clashing.is_empty() {
-        for (_, end) in names(text).filter(|(name, _)| clashing.contains(name)) {
+        for (_, end) in names(text, None).filter(|(name, _)| clashing.contains(name)) {
             linked.extend([&text[copied..end], suffix]);
             copied = end;
             if linked.len() > limits::MODULE_BYTES {
