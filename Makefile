@@ -13,6 +13,7 @@ build: setup
 	install -D $(BUILT)/telewarp $(DIST)/bin/telewarp
 	install -D $(BUILT)/libcuda.so $(DIST)/lib/libcuda.so.1
 	ln -sfn libcuda.so.1 $(DIST)/lib/libcuda.so
+	$(BUILT)/telewarp-facades $(DIST)/lib client_shim/facades/libraries/*.txt
 	install -D $(BUILT)/libtelewarp_audit.so $(DIST)/lib/telewarp/libtelewarp_audit.so
 	install -D $(BUILT)/telewarp-worker-amd $(DIST)/lib/telewarp/worker-amd
 	install -D $(BUILT)/telewarp-keeper $(DIST)/lib/telewarp/keeper

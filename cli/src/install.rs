@@ -31,6 +31,20 @@ impl Install {
         self.file("lib/libcuda.so.1")
     }
 
+    /// The driver and the facades beside it, each once.
+    pub fn libraries(&self) -> Result<Vec<PathBuf>> {
+        self.driver()?;
+        let mut paths = Vec::new();
+        for entry in self.shims().read_dir()? {
+            let entry = entry?;
+            if entry.file_type()?.is_file() && entry.file_name().to_string_lossy().contains(".so") {
+                paths.push(entry.path());
+            }
+        }
+        paths.sort();
+        Ok(paths)
+    }
+
     pub fn auditor(&self) -> Result<PathBuf> {
         self.file("lib/telewarp/libtelewarp_audit.so")
     }

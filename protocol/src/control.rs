@@ -70,6 +70,21 @@ pub struct WorkerContact {
     pub devices: Vec<DeviceInfo>,
 }
 
+/// Asks a node about a session's devices there, and starts no worker.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Describe {
+    pub session: SessionId,
+    pub secret: Secret,
+}
+
+/// Answers [`Describe`].
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    pub devices: Vec<DeviceInfo>,
+    /// For each, how much of the session's share none of its processes has mapped.
+    pub free_bytes: Vec<u64>,
+}
+
 /// All that a process needs in order to attach to a session. It inherits this in its environment.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct SessionAccess {
@@ -91,6 +106,7 @@ crate::messages! {
         0x0300 => Claim -> Claimed,
         0x0301 => Attach -> WorkerContact,
         0x0302 => End -> Done,
+        0x0303 => Describe -> Description,
     }
 }
 
@@ -98,4 +114,5 @@ crate::messages! {
     0x0380 => Claimed,
     0x0381 => WorkerContact,
     0x0382 => SessionAccess,
+    0x0383 => Description,
 }

@@ -123,6 +123,8 @@ fn control_calls() -> Vec<Sample> {
         sample(Claim { ticket: ticket() }),
         sample(Claimed { secret }),
         sample(Attach { session, secret }),
+        sample(Describe { session, secret }),
+        sample(Description { devices: vec![device.clone()], free_bytes: vec![6] }),
         sample(WorkerContact { port: 4, fingerprint, secret, devices: vec![device] }),
         sample(SessionAccess { session, nodes: vec![NodeAccess { address: address(), fingerprint, secret }] }),
     ]

@@ -2,7 +2,7 @@
 //!
 //! What it looks up while it runs, as a static CUDA runtime does, cannot be seen here.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use object::read::elf::ElfFile64;
@@ -12,16 +12,15 @@ use super::Findings;
 use crate::install::Install;
 use crate::kernels::Input;
 
-/// The section in which `libcuda.so.1` keeps the functions that only refuse.
+/// The section in which each of our libraries keeps the functions that only refuse.
 const REFUSALS: &str = "telewarp_unsupported";
 
 /// NVIDIA's libraries that cannot run translated, by how their functions' names start.
-const NOT_REPLACED: [(&str, &str); 5] = [
+const NOT_REPLACED: [(&str, &str); 4] = [
     ("cublas", "cuBLAS"),
     ("cudnn", "cuDNN"),
     ("cufft", "cuFFT"),
     ("nccl", "NCCL"),
-    ("nvml", "NVML"),
 ];
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
@@ -32,8 +31,19 @@ pub fn unserved(file: &[u8], install: &Install) -> Result<Findings> {
     let Ok(elf) = Elf::parse(file) else {
         return Ok(findings);
     };
-    let driver = Input::open(&install.driver()?)?;
-    let refused = refusals(driver.bytes()).context("the installed libcuda.so.1 is damaged")?;
+    let mut refused = HashMap::new();
+    for path in install.libraries()? {
+        let cause = match path == install.driver()? {
+            true => "the driver does not implement it".to_owned(),
+            false => format!(
+                "{} does not implement it",
+                path.file_name().unwrap_or_default().display()
+            ),
+        };
+        let names = refusals(Input::open(&path)?.bytes());
+        let names = names.with_context(|| format!("{} is damaged", path.display()))?;
+        refused.extend(names.into_iter().map(|name| (name, cause.clone())));
+    }
     let imports = elf.dynamic_symbols().filter(ObjectSymbol::is_undefined);
     for name in imports.filter_map(|symbol| symbol.name().ok()) {
         let cause = match NOT_REPLACED
@@ -41,7 +51,7 @@ pub fn unserved(file: &[u8], install: &Install) -> Result<Findings> {
             .find(|(start, _)| name.starts_with(start))
         {
             Some((_, library)) => format!("Telewarp does not replace {library}"),
-            None if refused.contains(name) => "the driver does not implement it".to_owned(),
+            None if let Some(cause) = refused.get(name) => cause.clone(),
             None => continue,
         };
         findings.entry(cause).or_default().push(name.to_owned());
@@ -50,9 +60,13 @@ pub fn unserved(file: &[u8], install: &Install) -> Result<Findings> {
     Ok(findings)
 }
 
-fn refusals(driver: &[u8]) -> Option<HashSet<&str>> {
-    let elf = Elf::parse(driver).ok()?;
-    let section = elf.section_by_name(REFUSALS)?.index();
+fn refusals(library: &[u8]) -> Option<Vec<String>> {
+    let elf = Elf::parse(library).ok()?;
+    let Some(section) = elf.section_by_name(REFUSALS).map(|section| section.index()) else {
+        return Some(Vec::new());
+    };
     let symbols = (elf.dynamic_symbols()).filter(|symbol| symbol.section_index() == Some(section));
-    symbols.map(|symbol| symbol.name().ok()).collect()
+    symbols
+        .map(|symbol| Some(symbol.name().ok()?.to_owned()))
+        .collect()
 }

@@ -14,6 +14,7 @@ pub mod event;
 mod handle;
 #[allow(unsafe_code)]
 pub mod host;
+pub mod inventory;
 pub mod launch;
 pub mod log;
 pub mod memory;

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use telewarp_protocol::Failure;
+use telewarp_protocol::control::SessionAccess;
 use telewarp_protocol::link::Client;
 
 use crate::device::{self, Device};
@@ -100,6 +101,10 @@ impl Driver {
             workers,
             devices: device::visible(devices, choice.as_deref())?,
         })
+    }
+
+    pub(crate) fn access(&self) -> &SessionAccess {
+        self.client.access()
     }
 
     /// The visible devices, by ordinal.

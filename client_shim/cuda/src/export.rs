@@ -35,12 +35,17 @@ pub fn guard(name: &str, body: impl FnOnce() -> Result) -> Status {
         Ok(Ok(())) => SUCCESS,
         Ok(Err(error)) => log::failed(name, error) as Status,
         Err(_) => {
-            log::say(format_args!(
-                "{name} hit a bug in Telewarp; please report it"
-            ));
+            report_bug(name);
             Error::Unknown as Status
         }
     }
+}
+
+/// Tells the user that a call has panicked.
+pub fn report_bug(name: &str) {
+    log::say(format_args!(
+        "{name} hit a bug in Telewarp; please report it"
+    ));
 }
 
 /// Exports functions, and lists them in `ENTRIES`.

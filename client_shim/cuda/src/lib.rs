@@ -7,4 +7,5 @@
 mod abi;
 mod api;
 mod export;
+mod libraries;
 mod private;

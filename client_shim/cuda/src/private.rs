@@ -15,6 +15,7 @@ use telewarp_shim::{DRIVER_VERSION, Error, Handle, Result, driver, log};
 
 use crate::abi::Out;
 use crate::export::{Code, Status, guard};
+use crate::libraries;
 
 /// More slots than any of these tables is known to have.
 const SLOTS: usize = 16;
@@ -76,6 +77,8 @@ tables! {
     CONTEXT_KIND = 0x263e8860_7cd2_6143_92f6_bbd5006dfa7e { 2: context_kind, 3: special_mode }
     /// The handshake.
     HANDSHAKE = 0xd4082055_bde6_704b_8d34_ba123c66e1f2 { 1: handshake }
+    /// Telewarp's own, for its other libraries. The identifier spells "telewarp facades".
+    FACADES = 0x74656c65_7761_7270_2066_616361646573 { 1: libraries::find, 2: libraries::refuse }
 }
 
 /// The handle that a device's primary context has, active or not.

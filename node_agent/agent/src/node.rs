@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use quinn::{Connection, Endpoint, Incoming};
-use telewarp_protocol::control::{AgentCall, Attach, Claim, Claimed, End, WorkerContact};
+use telewarp_protocol::control::{
+    AgentCall, Attach, Claim, Claimed, Describe, Description, End, WorkerContact,
+};
 use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Identity, Secret, TicketKey};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::Done;
@@ -157,6 +159,7 @@ impl Node {
                     match call? {
                         AgentCall::Claim(c) => node.claim(c, &mut responder, &standing, key).await,
                         AgentCall::Attach(c) => node.attach(c, &mut responder, &standing).await,
+                        AgentCall::Describe(c) => responder.send(&node.survey(c)?).await,
                         AgentCall::End(c) => node.end(c, &mut responder, &standing).await,
                     }
                 };
@@ -222,9 +225,7 @@ impl Node {
     ) -> Result<(), Failure> {
         let session = self.sessions.find(attach.session, attach.secret)?;
         let _pass = standing.pass();
-        let shares = &session.terms.devices;
-        let devices = shares.iter().map(|share| self.describe(share));
-        let devices = devices.collect::<Result<_, _>>()?;
+        let (shares, devices) = (&session.terms.devices, self.devices_of(&session)?);
         let ports = &self.config.worker_ports;
         let order = Serve {
             secret: Secret::random(),
@@ -270,6 +271,19 @@ impl Node {
                 Worker::spawn(none.insert(job)).await
             }
         }
+    }
+
+    fn survey(&self, call: Describe) -> Result<Description, Failure> {
+        let session = self.sessions.find(call.session, call.secret)?;
+        Ok(Description {
+            devices: self.devices_of(&session)?,
+            free_bytes: session.free_bytes(),
+        })
+    }
+
+    fn devices_of(&self, session: &Session) -> Result<Vec<DeviceInfo>, Failure> {
+        let shares = session.terms.devices.iter();
+        shares.map(|share| self.describe(share)).collect()
     }
 
     /// A device as the session that has this share of it sees it.

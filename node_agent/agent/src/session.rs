@@ -182,6 +182,14 @@ impl Session {
         }
     }
 
+    /// What is left of its share of each device.
+    pub fn free_bytes(&self) -> Vec<u64> {
+        let used = self.used.lock();
+        let all = self.terms.devices.iter().zip(&*used);
+        all.map(|(share, &used)| share.memory_bytes.saturating_sub(used))
+            .collect()
+    }
+
     pub async fn until_ended(&self) {
         drop(self.ended.subscribe().wait_for(|ended| *ended).await);
     }

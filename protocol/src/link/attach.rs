@@ -69,6 +69,11 @@ impl Client {
         })
     }
 
+    /// What lets a process into the session.
+    pub fn access(&self) -> &SessionAccess {
+        &self.access
+    }
+
     /// How many nodes the session has. Its devices are those of node 0, then of node 1, and so on.
     pub fn nodes(&self) -> usize {
         self.access.nodes.len()
@@ -184,7 +189,7 @@ fn start_network_thread() -> Result<runtime::Handle, Failure> {
 }
 
 /// Leaves the program's signals to the program's threads.
-fn block_signals() {
+pub(super) fn block_signals() {
     // SAFETY: the set is initialised by `sigfillset` before it is read.
     unsafe {
         let mut all = std::mem::zeroed();

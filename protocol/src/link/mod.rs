@@ -15,6 +15,7 @@ mod attach;
 mod patches;
 mod printed;
 mod pump;
+mod survey;
 mod transfer;
 
 use std::collections::HashMap;
@@ -25,6 +26,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 pub use self::attach::Client;
+pub use self::survey::survey;
 pub use self::transfer::PendingUpload;
 
 use self::addresses::Reservation;

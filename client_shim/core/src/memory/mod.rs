@@ -163,7 +163,10 @@ pub(crate) fn free_all(context: &Context) {
 
 /// The free and the total memory of the current context's device.
 pub fn usage() -> Result<(u64, u64)> {
-    let context = context::current()?;
+    usage_in(&context::current()?)
+}
+
+pub(crate) fn usage_in(context: &Arc<Context>) -> Result<(u64, u64)> {
     let total = context.device.memory_bytes();
-    Ok((DeviceHeap::of(&context).free_bytes()?.min(total), total))
+    Ok((DeviceHeap::of(context).free_bytes()?.min(total), total))
 }

@@ -6,6 +6,7 @@
 mod attributes;
 mod image;
 mod library;
+mod link;
 mod notice;
 
 use std::ops::Range;
@@ -21,6 +22,7 @@ use self::attributes::Choices;
 pub use self::image::{Image, LoadError};
 pub(crate) use self::library::forget_context;
 pub use self::library::{Kernel, Library};
+pub use self::link::{InputKind, Link, Listener, Report};
 
 use crate::context::{self, Context};
 use crate::device::limits::{ALIGNMENT, BLOCK_THREADS};
@@ -146,7 +148,8 @@ impl Module {
             pitch: variables.size(),
             rows: 1,
         })?;
-        for chunk in variables.contents(start.0) {
+        let devices = link::device_table(self)?;
+        for chunk in variables.contents(start.0).into_iter().chain(devices) {
             let offsets = (chunk.offset..).step_by(MAX_INLINE_BYTES);
             for (piece, offset) in chunk.bytes.chunks(MAX_INLINE_BYTES).zip(offsets) {
                 worker.link().upload(stream, start.offset(offset), piece)?;

@@ -5,7 +5,9 @@ mod copy;
 mod device;
 mod event;
 mod function;
+mod jit;
 mod launch;
+mod link;
 mod logs;
 mod managed;
 mod memory;
@@ -17,6 +19,8 @@ mod stream;
 mod stream_controls;
 mod unsupported;
 
+pub use self::process::start;
+
 use crate::export::{Code, Entry};
 
 const FAMILIES: &[&[&[Entry]]] = &[
@@ -26,6 +30,7 @@ const FAMILIES: &[&[&[Entry]]] = &[
     event::ENTRIES,
     function::ENTRIES,
     launch::ENTRIES,
+    link::ENTRIES,
     logs::ENTRIES,
     managed::ENTRIES,
     memory::ENTRIES,

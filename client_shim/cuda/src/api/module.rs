@@ -1,72 +1,19 @@
 //! Modules and libraries.
 
 use std::ffi::c_void;
-use std::time::Instant;
 
 use telewarp_shim::host::Pointer;
-use telewarp_shim::module::{Function, Image, Kernel, Library, LoadError, Module};
-use telewarp_shim::{Address, Error, Handle, Result, context, driver};
+use telewarp_shim::module::{Function, Image, Kernel, Library, Module};
+use telewarp_shim::{Address, Handle, Result, context, driver};
 
+use super::jit::Options;
 use crate::abi::{In, Out, Text};
 use crate::export::exports;
 
 const LAZY_LOADING: u32 = 2;
 
-/// `CUjit_option`. The others tune NVIDIA's compiler, and have no meaning here.
-const WALL_TIME: u32 = 2;
-const INFO_LOG: u32 = 3;
-const ERROR_LOG: u32 = 5;
-const LAST_JIT_OPTION: u32 = 35;
-
 /// `CUlibraryOption`: the program keeps the image until it unloads the library.
 const BINARY_IS_PRESERVED: u32 = 1;
-
-/// Options in two arrays: keys, and values that are numbers or pointers.
-#[derive(Clone, Copy)]
-struct Options(In<u32>, In<Out<c_void>>, u32);
-
-impl Options {
-    /// The position of a key, after checking that every key is one that CUDA has.
-    fn find(self, key: u32, last: u32) -> Result<Option<usize>> {
-        let mut found = None;
-        for index in 0..self.2 as usize {
-            match self.0.at(index)? {
-                other if other > last => return Err(Error::InvalidValue),
-                other if other == key => found = Some(index),
-                _ => {}
-            }
-        }
-        Ok(found)
-    }
-
-    /// Fills the log under `key`. Its size is under the next key, and becomes the length written.
-    fn log(self, key: u32, text: &str) -> Result {
-        let (buffer, size) = (key, key + 1);
-        let buffer = self.find(buffer, LAST_JIT_OPTION)?;
-        if let Some((buffer, size)) = buffer.zip(self.find(size, LAST_JIT_OPTION)?) {
-            let room = self.1.at(size)?.number() as u32;
-            // SAFETY: this option's value is a buffer of `room` characters.
-            let buffer = unsafe { self.1.at(buffer)?.cast::<u8>() };
-            let written = buffer.set_text(room as usize, text).unwrap_or(0);
-            self.1.rewrite(size).set(written)?;
-        }
-        Ok(())
-    }
-
-    /// Runs a load, and reports on it as these options of the just-in-time compiler ask.
-    fn report<T>(self, load: impl FnOnce() -> std::result::Result<T, LoadError>) -> Result<T> {
-        let (timed, start) = (self.find(WALL_TIME, LAST_JIT_OPTION)?, Instant::now());
-        let loaded = load();
-        let message = loaded.as_ref().err().map(|error| &*error.message);
-        self.log(ERROR_LOG, message.unwrap_or_default())?;
-        self.log(INFO_LOG, "")?;
-        if let Some(index) = timed {
-            let milliseconds = start.elapsed().as_secs_f32() * 1e3;
-            self.1.rewrite(index).set([milliseconds, 0.0])?;
-        }
-        Ok(loaded?)
-    }
-}
 
 exports!(
     #[since(2000 = "")]

@@ -20,8 +20,7 @@ exports!(
         if flags != 0 {
             return Err(Error::InvalidValue);
         }
-        watch_process();
-        telewarp_shim::init()
+        start()
     }
 
     #[since(2020 = "")]
@@ -74,6 +73,12 @@ exports!(
         telewarp_shim::context::current().map(drop)
     }
 );
+
+/// Starts the driver.
+pub fn start() -> Result {
+    watch_process();
+    telewarp_shim::init()
+}
 
 fn set_description(out: Out<*const c_char>, text: Option<&'static CStr>) -> Result {
     out.set(text.map_or(null(), CStr::as_ptr))?;

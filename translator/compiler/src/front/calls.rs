@@ -136,7 +136,10 @@ pub(super) fn call(d: &mut Decoder) -> Result<()> {
 
     let (signature, callees, pointer) = match d.body.resolve(pos, target)? {
         Binding::Function(callee) if !is_callable(&module[callee]) => {
-            let what = format!("a call to {target}");
+            let what = match ptx::link::is_dynamic_parallelism(target) {
+                true => format!("dynamic parallelism (a call to {target})"),
+                false => format!("a call to {target}"),
+            };
             return Err(Error::unsupported(module, pos, what));
         }
         Binding::Function(callee) => (module[callee].signature.clone(), vec![callee], None),
