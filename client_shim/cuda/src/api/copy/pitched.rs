@@ -1,9 +1,10 @@
 //! The structures that describe copies in two and three dimensions.
 
+use telewarp_shim::array::Array;
 use telewarp_shim::host::Pointer;
 use telewarp_shim::memory::copy::{Side, Transfer};
 use telewarp_shim::memory::shape::Extent;
-use telewarp_shim::{Error, Result, log};
+use telewarp_shim::{Error, Handle, Result};
 
 /// `CUmemorytype`.
 const HOST: u32 = 1;
@@ -18,18 +19,20 @@ struct Memory {
     kind: u32,
     host: Pointer,
     device: Pointer,
-    array: usize,
+    array: Handle<Array>,
 }
 
 impl Memory {
-    fn side(self) -> Result<Side> {
-        match self.kind {
-            HOST => Ok(Side::any(self.host)),
-            DEVICE => Ok(Side::device(self.device)),
-            UNIFIED => Ok(Side::any(self.device)),
-            ARRAY => Err(log::unsupported("a copy to or from an array")),
-            _ => Err(Error::InvalidValue),
-        }
+    /// An array has its own pitch and rows, and ignores those given.
+    fn side(self, [pitch, rows]: [u64; 2], corner: [u64; 3], extent: Extent) -> Result<Side> {
+        let whole = match self.kind {
+            HOST => Side::any(self.host),
+            DEVICE => Side::device(self.device),
+            UNIFIED => Side::any(self.device),
+            ARRAY => return self.array.get()?.side(corner, extent),
+            _ => return Err(Error::InvalidValue),
+        };
+        whole.pitched(pitch, rows, corner)
     }
 }
 
@@ -54,14 +57,15 @@ pub struct Copy2D {
 
 impl Copy2D {
     pub fn transfer(self) -> Result<Transfer> {
-        let side = |it: Side2D| it.memory.side()?.pitched(it.pitch, 0, [it.x, it.y, 0]);
+        let extent = Extent {
+            rows: self.rows,
+            ..Extent::linear(self.row_bytes)
+        };
+        let side = |it: Side2D| it.memory.side([it.pitch, 0], [it.x, it.y, 0], extent);
         Ok(Transfer {
             to: side(self.to)?,
             from: side(self.from)?,
-            extent: Extent {
-                rows: self.rows,
-                ..Extent::linear(self.row_bytes)
-            },
+            extent,
         })
     }
 }
@@ -89,16 +93,17 @@ pub struct Copy3D {
 
 impl Copy3D {
     pub fn transfer(self) -> Result<Transfer> {
-        let side = |it: Side3D| it.memory.side()?.pitched(it.pitch, it.rows, it.corner);
         let [row_bytes, rows, slices] = self.size;
+        let extent = Extent {
+            row_bytes,
+            rows,
+            slices,
+        };
+        let side = |it: Side3D| it.memory.side([it.pitch, it.rows], it.corner, extent);
         Ok(Transfer {
             to: side(self.to)?,
             from: side(self.from)?,
-            extent: Extent {
-                row_bytes,
-                rows,
-                slices,
-            },
+            extent,
         })
     }
 }
