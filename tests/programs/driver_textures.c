@@ -263,6 +263,22 @@ static bool every_format_in_linear_memory(void) {
   return true;
 }
 
+static bool mapped_host_memory_is_read(void) {
+  float *host;
+  CUtexObject texture;
+  CUDA_RESOURCE_DESC resource = {CU_RESOURCE_TYPE_LINEAR, {.linear = {0, CU_AD_FORMAT_FLOAT, 1, 64}}};
+  OK(cuMemHostAlloc((void **)&host, 64, 0));
+  resource.res.linear.devPtr = (CUdeviceptr)host;
+  OK(cuTexObjectCreate(&texture, &resource, &(CUDA_TEXTURE_DESC){0}, NULL));
+  CUfunction run = around("tex.1d.v4.f32.s32 " OUT ", [%h, {5}]");
+  for (host[5] = 1; host[5] < 3; host[5]++) {
+    Thread t = {0};
+    OK(run_on(run, texture, &t, 1));
+    EXPECT(t.o[0].f == host[5]);
+  }
+  return true;
+}
+
 static bool views_halves_and_wild_coordinates(void) {
   CUtexObject texture;
   EXPECT(make(FLOAT4(8, 4, 4, LAYERED), LEVELS));
@@ -287,4 +303,4 @@ static bool views_halves_and_wild_coordinates(void) {
 
 MAIN(CASE(one_two_and_three_dimensions), CASE(layers_and_cubes), CASE(mipmaps_and_gathers),
      CASE(seamless_cubes_and_their_gradients), CASE(every_format_in_linear_memory),
-     CASE(views_halves_and_wild_coordinates))
+     CASE(mapped_host_memory_is_read), CASE(views_halves_and_wild_coordinates))

@@ -198,7 +198,7 @@ impl Array {
         if !(0..3).all(fits) || !(corner[0] | wanted[0]).is_multiple_of(format.bytes()) {
             return Err(Error::InvalidValue);
         }
-        Side::device(Pointer::on_device(start)).pitched(room[0], rows, corner)
+        Side::device(Pointer::at(start)).pitched(room[0], rows, corner)
     }
 }
 

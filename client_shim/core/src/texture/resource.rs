@@ -7,7 +7,7 @@ use telewarp_ptx::texture::Level;
 use crate::array::limits::{self, LINEAR, PITCH_ALIGNMENT, PITCHED};
 use crate::array::{Array, Description, Format, Mipmapped};
 use crate::device::limits::ALIGNMENT;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, mirror};
 use crate::{Address, Error, Handle, Result};
 
 /// What `CUDA_RESOURCE_DESC` describes.
@@ -102,6 +102,8 @@ impl Texels {
         if !valid || !start.0.is_multiple_of(ALIGNMENT) || Allocation::at(start)?.is_none() {
             return Err(Error::InvalidValue);
         }
+        // Kernels get the descriptor's address, and never this one.
+        mirror::expose(&start.0.to_ne_bytes());
         let level = Level {
             start: start.0,
             slice_bytes: 0,
