@@ -29,7 +29,7 @@ impl Pointer {
         Address(self.0 as u64)
     }
 
-    /// A pointer to host memory that the shim has mapped at an address.
+    /// A pointer to memory that the shim has put at an address, in the host or on a device.
     pub(crate) fn at(address: Address) -> Self {
         Self(address.0 as usize)
     }

@@ -7,6 +7,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod array;
 pub mod context;
 pub mod device;
 pub mod error;
@@ -24,6 +25,7 @@ pub mod occupancy;
 mod printed;
 mod process;
 pub mod stream;
+pub mod texture;
 mod worker;
 
 pub use error::{Error, Result};

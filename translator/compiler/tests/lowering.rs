@@ -195,6 +195,20 @@ fn whole_wave_mode_takes_in_no_load() {
 }
 
 #[test]
+fn textures() {
+    check("textures.ptx");
+}
+
+#[test]
+fn textures_compile_for_every_target() {
+    let ((module, _), toolchain) = (read("textures.ptx"), toolchain());
+    for target in Target::ALL {
+        let lowered = lower(&module, "around_a_barrier", &Options::new(target)).unwrap();
+        toolchain.compile_object(&lowered.llvm_ir, target).unwrap();
+    }
+}
+
+#[test]
 fn refusals() {
     check("refusals.ptx");
 }

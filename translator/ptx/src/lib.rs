@@ -27,6 +27,7 @@ pub mod link;
 mod module;
 mod parser;
 pub mod syntax;
+pub mod texture;
 mod uses;
 mod variables;
 

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 
 use crate::error::{Parsed, fail};
 use crate::parser::Outline;
-use crate::{Linkage, Pos, Relocation, Space, Variable, limits};
+use crate::texture::Descriptor;
+use crate::{Linkage, Pos, Relocation, Space, Type, Variable, limits};
 
 /// A variable's place in the block.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +17,8 @@ pub struct Slot {
     pub name: String,
     /// [`Space::Global`] or [`Space::Const`].
     pub space: Space,
+    /// The type of its elements. A texture or surface reference is a whole [`Descriptor`].
+    pub ty: Type,
     /// Bytes from the start of the block.
     pub offset: u64,
     /// Size in bytes.
@@ -118,9 +121,13 @@ impl Variables {
     fn place(&mut self, variables: &[Variable]) -> Parsed<HashMap<String, usize>> {
         let mut scope = HashMap::new();
         for variable in variables.iter().filter(|variable| lives_in_block(variable)) {
-            let offset = self.size.next_multiple_of(variable.align);
+            let (size, align) = match variable.ty {
+                Type::TexRef | Type::SurfRef => (Descriptor::BYTES, Descriptor::ALIGN),
+                _ => (variable.size, variable.align),
+            };
+            let offset = self.size.next_multiple_of(align);
             // Even an empty variable has an address of its own.
-            self.size = offset + variable.size.max(1);
+            self.size = offset + size.max(1);
             if self.size > limits::VARIABLE_BYTES {
                 let limit = limits::VARIABLE_BYTES;
                 let message = format!("the module's variables exceed the limit of {limit} bytes");
@@ -131,9 +138,10 @@ impl Variables {
             self.slots.push(Slot {
                 name: variable.name.clone(),
                 space: variable.space,
+                ty: variable.ty,
                 offset,
-                size: variable.size,
-                align: variable.align,
+                size,
+                align,
                 managed: variable.managed,
             });
             for (start, bytes) in variable.initializer.iter().flat_map(|given| &given.runs) {

@@ -120,6 +120,7 @@ impl Context {
         Stream::registry().take_if(|stream| stream.context.id == context);
         Event::registry().take_if(|event| event.context.id == context);
         module::forget_context(context);
+        crate::texture::forget_context(self);
         let _ = link.send(&DestroyContext { context });
         memory::free_all(self);
     }

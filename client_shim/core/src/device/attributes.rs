@@ -1,7 +1,7 @@
 //! `CUdevice_attribute`. A feature that Telewarp does not offer reads as 0.
 
 use super::{Device, limits};
-use crate::{Error, Result};
+use crate::{Error, Result, array};
 
 /// The highest attribute of CUDA 13.5.
 const LAST: u32 = 161;
@@ -35,7 +35,7 @@ impl Device {
             40 => 2, // ASYNC_ENGINE_COUNT
             41 => 1, // UNIFIED_ADDRESSING
             50 => self.pci().domain,
-            51 => 32, // TEXTURE_PITCH_ALIGNMENT
+            51 => array::limits::PITCH_ALIGNMENT,
             75 => limits::CAPABILITY.0,
             76 => limits::CAPABILITY.1,
             78 => 1,      // STREAM_PRIORITIES_SUPPORTED
@@ -52,7 +52,9 @@ impl Device {
             126 | 149 => 1,             // MEM_SYNC_ and LOCALITY_DOMAIN_COUNT
             131 | 134 => return Ok(-1), // NUMA_ID and HOST_NUMA_ID: none
             157 => info.compute_units,  // LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT
-            _ if (1..=LAST).contains(&attribute) => 0,
+            _ if (1..=LAST).contains(&attribute) => {
+                array::limits::attribute(attribute).unwrap_or(0)
+            }
             _ => return Err(Error::InvalidValue),
         };
         Ok(value.try_into().unwrap_or(i32::MAX))

@@ -76,7 +76,7 @@ impl Library {
         self.ptx.get_or_init(read).as_ref()
     }
 
-    pub(super) fn ptx(&self) -> Result<&telewarp_ptx::Module> {
+    pub(crate) fn ptx(&self) -> Result<&telewarp_ptx::Module> {
         self.read().map_err(|error| error.code)
     }
 

@@ -1,5 +1,6 @@
 //! The exported functions, by family, and the table that `cuGetProcAddress` searches.
 
+mod array;
 mod context;
 mod copy;
 mod device;
@@ -17,6 +18,7 @@ mod resources;
 mod staged_launch;
 mod stream;
 mod stream_controls;
+mod texture;
 mod unsupported;
 
 pub use self::process::start;
@@ -24,6 +26,7 @@ pub use self::process::start;
 use crate::export::{Code, Entry};
 
 const FAMILIES: &[&[&[Entry]]] = &[
+    array::ENTRIES,
     context::ENTRIES,
     copy::ENTRIES,
     device::ENTRIES,
@@ -39,6 +42,8 @@ const FAMILIES: &[&[&[Entry]]] = &[
     resources::ENTRIES,
     staged_launch::ENTRIES,
     stream::ENTRIES,
+    texture::ENTRIES,
+    texture::reference::ENTRIES,
     stream_controls::ENTRIES,
 ];
 

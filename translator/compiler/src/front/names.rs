@@ -109,7 +109,8 @@ impl Body<'_, '_> {
             ..
         } = *variable;
         let module = self.linker.module;
-        if variable.ty.is_opaque() {
+        let is_descriptor = variable.space == Space::Global && variable.ty != Type::SamplerRef;
+        if variable.ty.is_opaque() && !is_descriptor {
             return Err(Error::unsupported(
                 module,
                 pos,

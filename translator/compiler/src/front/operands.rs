@@ -73,6 +73,24 @@ impl<'d> Decoder<'d, '_, '_> {
         })
     }
 
+    /// The first `count` elements of a vector or a scalar that may be padded with more.
+    pub fn leading(&mut self, vector: &Syntax<'d>, count: usize) -> Result<Vec<Syntax<'d>>> {
+        let mut elements = match *vector {
+            Syntax::Vector(ref elements) => elements.clone(),
+            Syntax::Name(name)
+                if matches!(self.body.find(name)?, Some(Binding::Registers(_, 2..))) =>
+            {
+                COMPONENTS.map(|names| Syntax::Part(name, names[0])).into()
+            }
+            _ => vec![vector.clone()],
+        };
+        if elements.len() < count {
+            return Err(self.invalid(&format!("a vector must have {count} elements")));
+        }
+        elements.truncate(count);
+        Ok(elements)
+    }
+
     fn elements(&mut self, index: usize, lanes: usize) -> Result<Vec<Syntax<'d>>> {
         if self.lanes(index)? != lanes {
             return Err(self.invalid(&format!("operand {} must have {lanes} elements", index + 1)));

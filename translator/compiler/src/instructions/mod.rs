@@ -27,6 +27,7 @@ mod services;
 mod shuffle;
 mod special;
 mod stack;
+mod texture;
 mod transcendental;
 mod video;
 mod warp;
@@ -66,6 +67,7 @@ const FAMILIES: &[Opcodes] = &[
     memory::OPCODES,
     moves::OPCODES,
     stack::OPCODES,
+    texture::OPCODES,
     transcendental::OPCODES,
     video::OPCODES,
     warp::OPCODES,
