@@ -1,8 +1,9 @@
 //! Commands on mirrors, and the search for what kernels have changed in them.
 //!
-//! Each mirror has a shadow in host memory, with what the client is known to have. Both are read
-//! and written on a stream that no kernel can hold up, under a lock that is taken for one window
-//! at a time.
+//! Each mirror has a shadow in host memory, with what the client is known to have. The two are read
+//! and written together, under a lock that is taken for one window at a time.
+
+mod port;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,13 +13,11 @@ use telewarp_protocol::Failure;
 use telewarp_protocol::command::{EndKernels, ForgetMirror, Patch, WatchMirror};
 use telewarp_protocol::handle::{Address, StreamId};
 
+use self::port::Port;
 use super::table::unknown;
 use super::{Dispatcher, broken};
 use crate::lane::{Common, Marker};
 use crate::{Backend, Rows};
-
-/// Up to this many runs are quicker to copy one by one than to merge with what is around them.
-const FEW_RUNS: usize = 8;
 
 /// All mirrors of the client.
 pub(super) struct Mirrors<B: Backend> {
@@ -43,12 +42,6 @@ struct Memory<B: Backend> {
     shadows: BTreeMap<Address, Vec<u8>>,
     /// Made for the first mirror.
     port: Option<Port<B>>,
-}
-
-/// The way to the device.
-struct Port<B: Backend> {
-    stream: B::Stream,
-    window: B::Pinned,
 }
 
 impl<B: Backend> Mirrors<B> {
@@ -96,19 +89,9 @@ impl<B: Backend> Mirrors<B> {
             let rest = all.get_mut((patch.address.0 - start.0) as usize..)?;
             rest.get_mut(..extent.end)
         });
-        let (shadow, Port { stream, window }) = shadow.zip(port.as_mut()).ok_or_else(outside)?;
+        let (shadow, port) = shadow.zip(port.as_mut()).ok_or_else(outside)?;
         patch.apply(shadow);
-        let at = |offset: usize| patch.address.offset(offset as u64);
-        if is_shared || patch.runs().nth(FEW_RUNS).is_none() {
-            patch.apply(window);
-            (patch.runs())
-                .try_for_each(|run| backend.copy_in(stream, at(run.start), window, run))?;
-        } else {
-            backend.copy_out(stream, window, patch.address, extent.end)?;
-            patch.apply(window);
-            backend.copy_in(stream, at(extent.start), window, extent)?;
-        }
-        backend.synchronize_stream(stream)
+        port.write(backend, patch, extent, is_shared)
     }
 
     /// Sends the client what differs from the shadows, unless no kernel can have changed anything.
@@ -139,12 +122,12 @@ impl<B: Backend> Mirrors<B> {
                 rest.chunks_mut(Patch::WINDOW_BYTES).next()?,
             ))
         });
-        let Some(((address, shadow), Port { stream, window })) = rest.zip(port.as_mut()) else {
+        let Some(((address, shadow), port)) = rest.zip(port.as_mut()) else {
             return Ok(None);
         };
         let bytes = shadow.len();
-        (self.common.backend).copy_out(stream, window, address, bytes)?;
-        if let Some(patch) = Patch::between(address, shadow, &window[..bytes]) {
+        let current = port.read(&self.common.backend, address, bytes)?;
+        if let Some(patch) = Patch::between(address, shadow, current) {
             self.common.client.notify(&patch);
         }
         Ok(Some(address.offset(bytes as u64)))
@@ -182,10 +165,7 @@ impl<B: Backend> Dispatcher<B> {
             return Err(broken(format_args!("mirrors overlap at {address}")));
         }
         if port.is_none() {
-            *port = Some(Port {
-                stream: self.common.backend.create_stream_apart(device)?,
-                window: self.common.backend.pin(Patch::WINDOW_BYTES)?,
-            });
+            *port = Some(Port::open(&self.common.backend, device, &self.agent)?);
         }
         // Zeros that are allocated as such take no memory until they are written.
         let shadow = (shadows.entry(address)).or_insert_with(|| vec![0; bytes as usize]);
