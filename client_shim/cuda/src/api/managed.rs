@@ -5,7 +5,7 @@ use telewarp_shim::memory::host;
 use telewarp_shim::memory::host::advice::{self, Location, Managed, NO_DEVICE};
 use telewarp_shim::module::Library;
 use telewarp_shim::stream::Stream;
-use telewarp_shim::{Address, Error, Handle, Result, context};
+use telewarp_shim::{Address, Error, Handle, Result};
 
 use crate::abi::{In, Out, Text};
 use crate::export::exports;
@@ -29,12 +29,8 @@ exports!(
         library: Handle<Library>,
         name: Text,
     ) {
-        let (library, name) = (library.get()?, name.name()?);
-        if !library.has_managed_variable(name)? {
-            return Err(Error::NotFound);
-        }
         at.required().map(drop).or(bytes.required().map(drop))?;
-        let variable = library.module_in(&context::current()?).variable(name)?;
+        let variable = library.get()?.managed_variable(name.name()?)?;
         at.offer(variable.0);
         bytes.offer(variable.1);
         Ok(())

@@ -43,13 +43,13 @@ impl Block {
         PINNED.allocate(bytes)
     }
 
-    /// Memory that is exposed, and has a mirror on the context's node.
-    pub(super) fn managed(bytes: u64, context: &Context) -> Result<Arc<Self>> {
-        if bytes > context.device.memory_bytes() {
+    /// Memory that is exposed, and has a mirror on the node of the context, if there is one.
+    pub(super) fn managed(bytes: u64, context: Option<&Context>) -> Result<Arc<Self>> {
+        if context.is_some_and(|context| bytes > context.device.memory_bytes()) {
             return Err(Error::OutOfMemory);
         }
         let block = MANAGED.allocate(bytes)?;
-        block.region.place(context)?;
+        context.map_or(Ok(()), |context| block.region.place(context))?;
         mirror::expose_address(block.start);
         Ok(block)
     }

@@ -10,7 +10,7 @@ mod variables;
 use std::sync::Arc;
 
 pub(super) use self::block::Block;
-pub(crate) use self::variables::ManagedVariables;
+pub(crate) use self::variables::{ManagedVariables, adopt_variables};
 
 use super::{Allocation, Kind, mirror, space};
 use crate::context::{self, Context};
@@ -86,7 +86,7 @@ pub fn allocate(bytes: u64, flags: u32) -> Result<Address> {
 /// Allocates managed memory. It takes its device memory now, so that a lack of it shows here.
 pub fn allocate_managed(bytes: u64, flags: u32) -> Result<Address> {
     let context = context_if(bytes > 0 && matches!(flags, ATTACH_GLOBAL | ATTACH_HOST))?;
-    let block = Block::managed(bytes, &context)?;
+    let block = Block::managed(bytes, Some(&context))?;
     Allocation::of_block(Kind::Managed, block, flags, context).enter()
 }
 
