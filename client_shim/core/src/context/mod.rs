@@ -71,6 +71,7 @@ impl Context {
             storage: Storage::default(),
             legacy,
         });
+        memory::host::adopt_variables();
         Ok(())
     }
 
@@ -123,6 +124,7 @@ impl Context {
         crate::texture::forget_context(self);
         let _ = link.send(&DestroyContext { context });
         memory::free_all(self);
+        memory::host::adopt_variables();
     }
 
     /// The handle that the program has.

@@ -121,7 +121,7 @@ impl Transfer {
         }
         let ends = [self.to.start, self.from.start].map(host::pointer);
         [self.to.start, self.from.start] = ends;
-        let _kernels = host::kernels_may_write(ends);
+        let kernels = host::kernels_may_write(ends);
         let later = |host: &Place| timing == Timing::Asynchronous && matches!(host, Place::Pinned);
         let [ordered, finished] = [Belief::Ordered, Belief::Finished].map(|b| timing.implies(b));
         match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
@@ -153,6 +153,9 @@ impl Transfer {
                 true => self.download_later(on),
                 false => self.download(on),
             }),
+            (to, from) if kernels.is_some() && later(&to) && later(&from) => {
+                stream.call_host(move |turn| turn.into_iter().for_each(|()| self.move_bytes()))
+            }
             _ => self.within_host(stream),
         }
     }
@@ -175,10 +178,14 @@ impl Transfer {
         if host_work::any() {
             catch_up(stream)?;
         }
+        self.move_bytes();
+        Ok(())
+    }
+
+    fn move_bytes(self) {
         for (to, from, bytes) in self.pieces() {
             to.copy_from(from, bytes);
         }
-        Ok(())
     }
 
     fn within_node(self, stream: &Stream) -> Result {

@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::device::Ordinal;
 use crate::handle::{Object, object};
 use crate::memory::host::ManagedVariables;
-use crate::{Error, Handle, Result, driver, log, process};
+use crate::{Address, Error, Handle, Result, driver, log, process};
 
 /// Device code that is read when first needed, and becomes a [`Module`] in each context using it.
 pub struct Library {
@@ -85,9 +85,13 @@ impl Library {
         Ok(self.ptx()?.kernels().iter().map(|kernel| &*kernel.name))
     }
 
-    /// Whether it has a `__managed__` variable of this name.
-    pub fn has_managed_variable(&self, name: &str) -> Result<bool> {
-        Ok((self.ptx()?.variables().get(name)).is_some_and(|slot| slot.managed))
+    /// A `__managed__` variable's address and size, by name. This needs no context.
+    pub fn managed_variable(&self, name: &str) -> Result<(Address, u64)> {
+        let variables = self.ptx()?.variables();
+        let slot = variables.get(name).filter(|slot| slot.managed);
+        let slot = slot.ok_or(Error::NotFound)?;
+        let start = self.managed.start(variables, None)?;
+        Ok((start.offset(slot.offset), slot.size))
     }
 
     /// A kernel, by name.

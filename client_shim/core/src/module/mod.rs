@@ -128,7 +128,7 @@ impl Module {
         } else if variables.size() == 0 {
             return Ok(Address(0));
         } else if variables.iter().any(|slot| slot.managed) {
-            let start = self.library.managed.attach(variables, &self.context)?;
+            let start = self.library.managed.start(variables, Some(&self.context))?;
             return Ok(remote.variables.insert((None, start)).1);
         }
         let align = variables.align().max(ALIGNMENT);
