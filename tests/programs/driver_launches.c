@@ -60,6 +60,7 @@ static bool cooperative_grids_must_fit(void) {
   GIVES(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
         cuLaunchCooperativeKernel(add, each * units + 1, 1, 1, 32, 1, 1, 0, NULL, arguments));
   INVALID(cuLaunchCooperativeKernel(add, 0, 1, 1, 32, 1, 1, 0, NULL, arguments));
+  INVALID(cuLaunchCooperativeKernel(add, 1, 1, 1, 2048, 1, 1, 0, NULL, arguments));
   EXPECT(word_at(word) == each * units * 32 * 101u);
   return true;
 }

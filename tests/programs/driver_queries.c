@@ -201,6 +201,31 @@ static bool kernel_queries(void) {
   return true;
 }
 
+static bool module_queries(void) {
+  CUlibrary library;
+  CUmodule module, other;
+  CUfunction add, listed;
+  CUmoduleLoadingMode mode;
+  unsigned kernels, functions;
+  char path[] = "/tmp/module-XXXXXX";
+  EXPECT(write(mkstemp(path), PTX, sizeof PTX - 1) == sizeof PTX - 1);
+  OK(cuLibraryLoadFromFile(&library, path, NULL, NULL, 0, NULL, NULL, 0));
+  EXPECT(!unlink(path));
+  OK(cuLibraryGetKernelCount(&kernels, library));
+  OK(cuLibraryGetModule(&module, library));
+  OK(cuModuleGetFunctionCount(&functions, module));
+  OK(cuModuleEnumerateFunctions(&listed, 1, module));
+  OK(cuModuleGetFunction(&add, module, "add"));
+  OK(cuModuleGetLoadingMode(&mode));
+  EXPECT(kernels == 1 && functions == 1 && listed == add && mode == CU_MODULE_LAZY_LOADING);
+  OK(cuModuleLoadFatBinary(&other, PTX));
+  OK(cuModuleGetFunction(&listed, other, "add"));
+  EXPECT(listed != add);
+  INVALID(cuModuleLoadFatBinary(&other, NULL));
+  GIVES(CUDA_ERROR_FILE_NOT_FOUND, cuLibraryLoadFromFile(&library, path, NULL, NULL, 0, NULL, NULL, 0));
+  return true;
+}
+
 static void count_failures(void *count, CUlogLevel level, char *message, size_t length) {
   cuDeviceGetCount(NULL); // A failure in here does not call this again.
   *(int *)count += level == CU_LOG_LEVEL_ERROR && length == strlen(message);
@@ -236,4 +261,5 @@ static bool the_error_log(void) {
 
 MAIN(CASE(device_queries), CASE(no_native_atomics), CASE(all_have_the_whole_device),
      CASE(context_settings), CASE(calls_that_need_a_context), CASE(the_last_to_detach_destroys),
-     CASE(stream_queries), CASE(function_queries), CASE(kernel_queries), CASE(the_error_log))
+     CASE(stream_queries), CASE(function_queries), CASE(kernel_queries), CASE(module_queries),
+     CASE(the_error_log))

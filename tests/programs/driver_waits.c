@@ -1,5 +1,6 @@
 // Stream attributes, waits for values in memory, and events of whole contexts.
 #include "driver_check.h"
+#include <unistd.h>
 
 #define NOT_READY(call) GIVES(CUDA_ERROR_NOT_READY, call)
 
@@ -70,6 +71,31 @@ static bool a_kernel_ends_many_waits(void) {
   return true;
 }
 
+static bool words_in_host_memory(void) {
+  CUmodule module;
+  CUfunction add;
+  CUdeviceptr mapped, managed;
+  volatile unsigned *words;
+  EXPECT(set_up());
+  OK(load_add(&module, &add));
+  OK(cuMemHostAlloc((void **)&words, 12, CU_MEMHOSTALLOC_DEVICEMAP));
+  OK(cuMemHostGetDevicePointer(&mapped, (void *)words, 0));
+  words[0] = words[1] = words[2] = 0;
+  OK(cuStreamWaitValue32(waiter, mapped, 1, CU_STREAM_WAIT_VALUE_EQ));
+  OK(launch_add(add, mapped + 4, 1, waiter));
+  OK(cuStreamWaitValue32(writer, mapped + 4, 106, CU_STREAM_WAIT_VALUE_EQ));
+  OK(cuStreamWriteValue32(writer, mapped + 8, 9, 0));
+  NOT_READY(cuStreamQuery(waiter));
+  // With no further call: the host frees the kernel, which sees its write and frees the other stream.
+  words[1] = 5;
+  words[0] = 1;
+  for (int patience = 20000; patience && !words[2]; patience--) usleep(1000);
+  EXPECT(words[1] == 106 && words[2] == 9);
+  OK(cuMemAllocManaged(&managed, 4, CU_MEM_ATTACH_GLOBAL));
+  INVALID(cuStreamWaitValue32(waiter, managed, 0, 0));
+  return true;
+}
+
 static bool batches_and_bad_input(void) {
   EXPECT(set_up());
   CUstreamBatchMemOpParams batch[] = {
@@ -124,4 +150,4 @@ static bool events_of_whole_contexts(void) {
 }
 
 MAIN(CASE(stream_attributes), CASE(a_write_ends_a_wait), CASE(a_kernel_ends_many_waits),
-     CASE(batches_and_bad_input), CASE(events_of_whole_contexts))
+     CASE(words_in_host_memory), CASE(batches_and_bad_input), CASE(events_of_whole_contexts))

@@ -1,5 +1,7 @@
 //! Waits that are not for one event: for a value in memory, and for whole contexts.
 
+use std::time::Duration;
+
 use rkyv::{Archive, Deserialize, Serialize};
 
 use crate::handle::{Address, StreamId};
@@ -41,6 +43,15 @@ impl Comparison {
 }
 
 impl Until {
+    /// The longest of the [`pauses`](Self::pauses).
+    pub const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+
+    /// The endless pauses between looks at the word, which grow so that a long wait costs little.
+    pub fn pauses() -> impl Iterator<Item = Duration> {
+        let next = |&pause: &Duration| Some(Self::LONGEST_PAUSE.min(2 * pause));
+        std::iter::successors(Some(Duration::from_micros(10)), next)
+    }
+
     /// The size of the word.
     pub fn bytes(self) -> usize {
         if self.wide { 8 } else { 4 }

@@ -1,9 +1,15 @@
-//! Stream memory operations: writing a word, and waiting for one.
+//! Stream memory operations: writing a word, and waiting for one. The worker does that for device
+//! memory. For host memory this process does, while it holds the stream.
 
-use telewarp_protocol::command::{Comparison, Until, WaitValue, Write};
+use std::sync::{Arc, OnceLock};
+
+use telewarp_protocol::command::{Comparison, Hold, QueryMemory, Release, Until, WaitValue, Write};
 
 use super::Stream;
-use crate::memory::Allocation;
+use super::host_work::{Outstanding, TRANSFERS};
+use crate::context::Context;
+use crate::host::{self, Pointer};
+use crate::memory::{Allocation, Kind};
 use crate::{Address, Error, Result, log};
 
 /// `CUstreamBatchMemOpType`.
@@ -86,15 +92,100 @@ impl Parameters {
             _ => return Err(Error::InvalidValue),
         };
         let address = Address(self.address);
-        let found = Allocation::at(address)?.ok_or(Error::InvalidValue)?;
-        let fits = address.offset(bytes as u64) <= found.start.offset(found.bytes);
-        if !fits || !address.0.is_multiple_of(bytes as u64) {
-            return Err(Error::InvalidValue);
-        }
-        if !found.on_device() {
-            return Err(log::unsupported("a stream operation on host memory"));
-        }
+        operation.find(address)?;
         Ok(Some((address, operation)))
+    }
+}
+
+impl Operation {
+    /// The allocation of a word that this can be done to.
+    fn find(self, address: Address) -> Result<Arc<Allocation>> {
+        let found = Allocation::at(address)?.ok_or(Error::InvalidValue)?;
+        let (bytes, is_allowed) = match self {
+            Self::Wait(until) => (until.bytes() as u64, true),
+            Self::Write { bytes, .. } => (bytes as u64, !found.is_read_only()),
+        };
+        let is_managed = matches!(found.kind, Kind::Managed | Kind::ManagedVariables);
+        let fits = address.offset(bytes) <= found.start.offset(found.bytes);
+        let valid = is_allowed && !is_managed && fits && address.0.is_multiple_of(bytes);
+        valid.then_some(found).ok_or(Error::InvalidValue)
+    }
+
+    fn send(self, stream: &Stream, address: Address) -> Result {
+        match self {
+            Self::Wait(until) => stream.enqueue(|stream| WaitValue {
+                stream,
+                address,
+                until,
+            }),
+            Self::Write { value, bytes } => stream.enqueue(|stream| Write {
+                stream,
+                address,
+                data: value.to_le_bytes()[..bytes].to_vec(),
+            }),
+        }
+    }
+
+    /// Does it to a word of host memory, unless that would take waiting.
+    fn attempt(self, word: Pointer) -> bool {
+        match self {
+            Self::Wait(until) => {
+                let bytes = until.bytes();
+                until.is_met_by(&word.load(bytes).to_le_bytes()[..bytes])
+            }
+            Self::Write { value, bytes } => {
+                word.store(bytes, value);
+                true
+            }
+        }
+    }
+
+    /// Attempts it until that succeeds, the worker dies or the process exits.
+    fn poll(self, word: Pointer, context: &Context) {
+        host::block_signals();
+        let (link, device) = (context.worker.link(), context.device.index);
+        for pause in Until::pauses() {
+            std::thread::sleep(pause);
+            // What finished kernels have written to host memory comes ahead of any answer.
+            let is_lost =
+                pause == Until::LONGEST_PAUSE && link.call(&QueryMemory { device }).is_err();
+            if is_lost || crate::driver().is_err() || self.attempt(word) {
+                return;
+            }
+        }
+    }
+
+    /// Does it to a word of host memory when the stream gets here.
+    fn run_on_host(self, stream: &Stream, word: Pointer) -> Result {
+        let (context, outstanding) = (stream.context.clone(), Outstanding::new());
+        let hold = Arc::new(OnceLock::new());
+        let (number, worker) = (hold.clone(), context.worker.clone());
+        let release = move || {
+            drop(outstanding);
+            let hold = *number.wait();
+            let _ = worker.link().send(&Release { hold });
+        };
+        let on_turn = TRANSFERS.defer(move |turn: std::result::Result<_, _>| {
+            if turn.is_err() || self.attempt(word) {
+                return release();
+            }
+            // A thread for each wait, because any other host work may be what ends it.
+            let (worker, thread) = (context.worker.clone(), std::thread::Builder::new());
+            let started = thread.name("telewarp-wait".into()).spawn(move || {
+                self.poll(word, &context);
+                release();
+            });
+            if let Err(error) = started {
+                log::say(format_args!(
+                    "cannot start a thread for a stream's wait: {error}"
+                ));
+                worker.link().close();
+            }
+        })?;
+        let (link, stream) = (stream.context.worker.link(), stream.ready()?);
+        let number = link.request(&Hold { stream }, on_turn)?;
+        hold.get_or_init(|| number);
+        Ok(())
     }
 }
 
@@ -118,31 +209,25 @@ impl Batch {
 
     /// Whether any operation is on host memory, so that this process takes part in it.
     pub fn needs_client(&self) -> bool {
-        let on_host = |found: std::sync::Arc<Allocation>| !found.on_device();
+        let on_host = |found: Arc<Allocation>| !found.on_device();
         let mut places = self.operations.iter().map(|(at, _)| Allocation::at(*at));
         places.any(|found| found.ok().flatten().is_some_and(on_host))
     }
 
     /// Adds the operations to a stream.
     pub fn run(&self, stream: &Stream) -> Result {
-        for (address, _) in &self.operations {
-            let found = Allocation::at(*address)?.ok_or(Error::InvalidValue)?;
-            if found.context.device.node != stream.context.device.node {
+        let mut host_words = Vec::new();
+        for &(address, operation) in &self.operations {
+            let found = operation.find(address)?;
+            if found.on_device() && found.context.device.node != stream.context.device.node {
                 return Err(Error::InvalidValue);
             }
+            host_words.push(found.host_pointer(address));
         }
-        for &(address, operation) in &self.operations {
-            match operation {
-                Operation::Wait(until) => stream.enqueue(|stream| WaitValue {
-                    stream,
-                    address,
-                    until,
-                })?,
-                Operation::Write { value, bytes } => stream.enqueue(|stream| Write {
-                    stream,
-                    address,
-                    data: value.to_le_bytes()[..bytes].to_vec(),
-                })?,
+        for (&(address, operation), word) in self.operations.iter().zip(host_words) {
+            match word {
+                Some(word) => operation.run_on_host(stream, word)?,
+                None => operation.send(stream, address)?,
             }
         }
         Ok(())
