@@ -1,5 +1,6 @@
 //! The program's own memory: the one place where the core reads and writes through raw pointers.
 
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::{ptr, slice};
 
 use crate::{Address, Error, Result};
@@ -61,6 +62,30 @@ impl Pointer {
     pub(crate) fn pointer_at(self, index: usize) -> Self {
         // SAFETY: see the type's comment.
         unsafe { self.raw().cast::<Self>().add(index).read_unaligned() }
+    }
+
+    /// Reads an aligned word of 4 or 8 bytes that other threads may be writing.
+    pub(crate) fn load(self, bytes: usize) -> u64 {
+        // SAFETY: see the type's comment.
+        unsafe {
+            match bytes {
+                4 => AtomicU32::from_ptr(self.raw().cast())
+                    .load(Ordering::Acquire)
+                    .into(),
+                _ => AtomicU64::from_ptr(self.raw().cast()).load(Ordering::Acquire),
+            }
+        }
+    }
+
+    /// Writes an aligned word of 4 or 8 bytes that other threads may be reading.
+    pub(crate) fn store(self, bytes: usize, value: u64) {
+        // SAFETY: see the type's comment.
+        unsafe {
+            match bytes {
+                4 => AtomicU32::from_ptr(self.raw().cast()).store(value as u32, Ordering::Release),
+                _ => AtomicU64::from_ptr(self.raw().cast()).store(value, Ordering::Release),
+            }
+        }
     }
 
     /// Copies between two places in host memory, which may overlap.

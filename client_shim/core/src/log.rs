@@ -43,7 +43,8 @@ pub fn unsupported(what: impl Display) -> Error {
 /// Enters a call's failure in the [`journal`]. That work is not done yet is no failure.
 #[cold]
 pub fn failed(call: &str, error: Error) -> Error {
-    if error != Error::NotReady {
+    // Once the process exits, its listeners may be destroyed.
+    if !matches!(error, Error::NotReady | Error::Deinitialized) {
         let (level, code) = (journal::Level::Error, error as u32);
         journal::record(level, format_args!("{call} returned {code}: {error}"));
     }

@@ -190,6 +190,8 @@ fn describe(found: Option<&Allocation>, attribute: u32, pointer: Pointer) -> Res
         10 | 15 => Value::Flag(false), // capable of IPC or RDMA
         11 | 19 => wide(|found| found.start.0),
         12 | 18 => wide(|found| found.bytes),
+        21 => Value::Flag(false),           // IS_HW_DECOMPRESS_CAPABLE
+        22 => Value::Narrow(-1),            // LOCALITY_DOMAIN_ORDINAL: none
         13 => Value::Flag(found.is_some()), // MAPPED
         14 => Value::Narrow(0),             // ALLOWED_HANDLE_TYPES
         16 => {
