@@ -10,11 +10,13 @@
 //! of its command as eight little-endian bytes. For a download, eight more say how many
 //! [`Printed`] and [`Patch`] notices come before it.
 
+mod graph;
 mod mirror;
 mod waits;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
+pub use self::graph::*;
 pub use self::mirror::{BeginKernels, EndKernels, ForgetMirror, Patch, Span, WatchMirror};
 pub use self::waits::{Comparison, FollowContext, LeadContext, Until, WaitValue};
 use crate::credentials::Secret;
@@ -429,6 +431,10 @@ crate::messages! {
         0x0162 => UnloadModule,
         0x0163 => LoadKernel -> KernelFacts,
         0x0164 => Launch,
+        0x0300 => SetGraphSteps,
+        0x0301 => LaunchGraph,
+        0x0302 => DestroyGraph,
+        0x0303 => Branch,
         0x0400 => WatchMirror,
         0x0401 => ForgetMirror,
         0x0402 => Patch,

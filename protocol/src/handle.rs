@@ -30,6 +30,8 @@ numbers! {
     ModuleId = "module";
     /// One kernel of a module.
     KernelId = "kernel";
+    /// A list of commands that a worker keeps for replay.
+    GraphId = "graph";
     /// A device address, which means the same to the client and to the GPU.
     Address = "address";
     /// The position of a command in its link's sequence, counted from 1.

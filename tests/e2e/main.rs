@@ -9,6 +9,7 @@ mod confinement;
 mod conformance;
 mod costs;
 mod facades;
+mod graphs;
 mod host_memory;
 mod isolation;
 mod linking;

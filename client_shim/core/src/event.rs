@@ -11,6 +11,7 @@ use telewarp_protocol::frame::Call;
 use telewarp_protocol::handle::EventId;
 
 use crate::context::{self, Context};
+use crate::graph::capture;
 use crate::handle::object;
 use crate::stream::Stream;
 use crate::stream::host_work::{Outstanding, TRANSFERS};
@@ -43,6 +44,10 @@ impl Event {
         if shared {
             return Err(log::unsupported("an interprocess event"));
         }
+        Ok(Self::create_in(context, timed))
+    }
+
+    pub(crate) fn create_in(context: Arc<Context>, timed: bool) -> Handle<Self> {
         let handle = Handle::fresh();
         handle.register(Self {
             id: EventId(handle.0),
@@ -50,7 +55,7 @@ impl Event {
             timed,
             recorded: AtomicBool::new(false),
         });
-        Ok(handle)
+        handle
     }
 
     /// Destroys an event; streams that wait for it go on waiting.
@@ -71,6 +76,9 @@ impl Event {
         if stream.context.id != self.context.id {
             return Err(Error::InvalidHandle);
         }
+        if stream.capture_record(self.id)? {
+            return Ok(());
+        }
         stream.enqueue(|stream| RecordEvent {
             stream,
             event: self.id,
@@ -82,6 +90,9 @@ impl Event {
 
     /// Makes a stream of any context wait for the latest record.
     pub fn hold_up(&self, stream: &Stream) -> Result {
+        if stream.capture_wait(self.id, self.remote().is_some())? {
+            return Ok(());
+        }
         let waiter = stream.context.worker.clone();
         let Some(event) = self.remote() else {
             return waiter.check();
@@ -117,6 +128,7 @@ impl Event {
     }
 
     fn ask<C: Call>(&self, question: impl FnOnce(EventId) -> C) -> Result {
+        capture::check_event(self.id)?;
         match self.remote() {
             Some(event) => self.context.query(&question(event)).map(drop),
             None => self.context.worker.check(),
@@ -125,6 +137,7 @@ impl Event {
 
     /// The milliseconds from this event to another.
     pub fn time_until(&self, other: &Self) -> Result<f32> {
+        capture::check_event(self.id).and(capture::check_event(other.id))?;
         let comparable = self.timed && other.timed && self.context.id == other.context.id;
         let both = self.remote().zip(other.remote()).filter(|_| comparable);
         let (start, end) = both.ok_or(Error::InvalidHandle)?;

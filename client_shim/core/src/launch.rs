@@ -110,6 +110,22 @@ fn required(pointer: Pointer) -> Result<Pointer> {
         .ok_or(Error::InvalidValue)
 }
 
+impl Function {
+    /// Checks a launch, lays out its arguments, and has the worker get ready for it.
+    pub(crate) fn accept(
+        &self,
+        shape: Shape,
+        arguments: Arguments,
+        manner: Manner,
+        packed: &mut Vec<u8>,
+    ) -> Result {
+        shape.check(self)?;
+        manner.check(self, shape)?;
+        arguments.pack(&self.kernel, packed)?;
+        self.prepare(shape)
+    }
+}
+
 impl Stream {
     /// Launches a function of this stream's context, or a library's kernel.
     pub fn launch(
@@ -126,11 +142,11 @@ impl Stream {
         if function.module.context.id != self.context.id {
             return Err(Error::InvalidHandle);
         }
-        shape.check(&function)?;
-        manner.check(&function, shape)?;
         let mut packed = SPARE_BUFFER.try_with(Cell::take).unwrap_or_default();
-        arguments.pack(&function.kernel, &mut packed)?;
-        function.prepare(shape)?;
+        function.accept(shape, arguments, manner, &mut packed)?;
+        if self.is_capturing() {
+            return self.capture_launch(function, shape, manner, packed);
+        }
         let launch = Launch {
             stream: self.ready()?,
             kernel: function.id(),

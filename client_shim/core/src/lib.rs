@@ -12,6 +12,7 @@ pub mod context;
 pub mod device;
 pub mod error;
 pub mod event;
+pub mod graph;
 mod handle;
 #[allow(unsafe_code)]
 pub mod host;

@@ -22,6 +22,15 @@ impl<T> Clone for Out<T> {
 impl<T> Copy for Out<T> {}
 
 impl<T> Out<T> {
+    /// A result that an older version of a call does not have.
+    pub const NULL: Self = Self(std::ptr::null_mut());
+
+    /// The place of the result's first fields.
+    pub fn start<U>(self) -> Out<U> {
+        const { assert!(size_of::<U>() <= size_of::<T>()) };
+        Out(self.0.cast())
+    }
+
     /// Fails on null, for use before work that should not be done in vain.
     pub fn required(self) -> Result<Self> {
         if self.0.is_null() {
@@ -86,6 +95,14 @@ impl Out<c_void> {
 pub struct In<T>(*const T);
 
 impl<T: Copy> In<T> {
+    /// An argument that an older version of a call does not have.
+    pub const NULL: Self = Self(std::ptr::null());
+
+    /// An array of the shim's, in a structure that is given to the program and not read here.
+    pub fn lent(values: &[T]) -> Self {
+        values.first().map_or(Self::NULL, |_| Self(values.as_ptr()))
+    }
+
     /// Whether the program passed nothing.
     pub fn is_null(self) -> bool {
         self.0.is_null()

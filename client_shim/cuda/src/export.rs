@@ -31,6 +31,7 @@ pub struct Entry {
 /// Runs a call's body so that no panic leaves it.
 #[inline]
 pub fn guard(name: &str, body: impl FnOnce() -> Result) -> Status {
+    let body = || crate::api::admit(name).and_then(|()| body());
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SUCCESS,
         Ok(Err(error)) => log::failed(name, error) as Status,

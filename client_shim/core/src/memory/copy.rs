@@ -6,11 +6,13 @@ use parking_lot::RwLock;
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{CopyMemory, Fence, Fill, Hold, MAX_INLINE_BYTES, Release};
 use telewarp_protocol::frame::Done;
+use telewarp_protocol::handle::StreamId;
 use telewarp_protocol::link::PendingUpload;
 
 use super::shape::{Extent, Pitch, Run};
 use super::{Allocation, host, mirror, slabs};
 use crate::context::Context;
+use crate::graph::work::Work;
 use crate::host::Pointer;
 use crate::stream::host_work::{self, Outstanding, TRANSFERS};
 use crate::stream::{Belief, Stream};
@@ -29,6 +31,8 @@ static PLACING: RwLock<()> = RwLock::new(());
 pub enum Timing {
     Synchronous,
     Asynchronous,
+    /// In a graph, which uses even pageable memory only when its turn comes.
+    Replayed,
 }
 
 impl Timing {
@@ -41,8 +45,8 @@ impl Timing {
 /// One side of a copy.
 #[derive(Clone, Copy)]
 pub struct Side {
-    start: Pointer,
-    pitch: Pitch,
+    pub start: Pointer,
+    pub pitch: Pitch,
     /// Whether the call says that it is device memory. The address decides in the end.
     must_be_known: bool,
 }
@@ -119,10 +123,17 @@ impl Transfer {
         if self.extent.is_empty() {
             return Ok(());
         }
+        if timing != Timing::Synchronous && stream.is_capturing() {
+            return stream.capture(Work::copy(stream.context.clone(), self, None)?);
+        }
+        stream.check_not_capturing()?;
+        let later = |host: &Place| match timing {
+            Timing::Asynchronous => matches!(host, Place::Pinned),
+            _ => timing == Timing::Replayed,
+        };
         let ends = [self.to.start, self.from.start].map(host::pointer);
         [self.to.start, self.from.start] = ends;
         let kernels = host::kernels_may_write(ends);
-        let later = |host: &Place| timing == Timing::Asynchronous && matches!(host, Place::Pinned);
         let [ordered, finished] = [Belief::Ordered, Belief::Finished].map(|b| timing.implies(b));
         match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
             (Place::Device(to), Place::Device(from)) if !Arc::ptr_eq(&to.worker, &from.worker) => {
@@ -160,6 +171,18 @@ impl Transfer {
         }
     }
 
+    /// Checks the copy, and gives a context whose worker can do it alone, if there is one.
+    pub(crate) fn owner(&self) -> Result<Option<Arc<Context>>> {
+        Ok(
+            match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
+                (Place::Device(to), Place::Device(from)) => {
+                    Arc::ptr_eq(&to.worker, &from.worker).then_some(to)
+                }
+                _ => None,
+            },
+        )
+    }
+
     fn runs(&self) -> impl Iterator<Item = Run> + use<> {
         self.extent.runs(self.to.pitch, self.from.pitch)
     }
@@ -189,17 +212,20 @@ impl Transfer {
     }
 
     fn within_node(self, stream: &Stream) -> Result {
+        (self.commands(stream.ready()?)).try_for_each(|copy| stream.context.worker.send(&copy))
+    }
+
+    /// The commands of a copy within one node.
+    pub(crate) fn commands(self, stream: StreamId) -> impl Iterator<Item = CopyMemory> {
         let Self { to, from, extent } = self;
-        (0..extent.slices).try_for_each(|slice| {
-            stream.enqueue(|stream| CopyMemory {
-                stream,
-                to: to.start.address().offset(slice * to.pitch.slice),
-                to_pitch: to.pitch.row.max(extent.row_bytes),
-                from: from.start.address().offset(slice * from.pitch.slice),
-                from_pitch: from.pitch.row.max(extent.row_bytes),
-                row_bytes: extent.row_bytes,
-                rows: extent.rows,
-            })
+        (0..extent.slices).map(move |slice| CopyMemory {
+            stream,
+            to: to.start.address().offset(slice * to.pitch.slice),
+            to_pitch: to.pitch.row.max(extent.row_bytes),
+            from: from.start.address().offset(slice * from.pitch.slice),
+            from_pitch: from.pitch.row.max(extent.row_bytes),
+            row_bytes: extent.row_bytes,
+            rows: extent.rows,
         })
     }
 
@@ -349,12 +375,12 @@ fn on_node(
 /// Sets rows of elements to one value.
 #[derive(Clone, Copy)]
 pub struct Filling {
-    start: Pointer,
-    value: u32,
-    element_bytes: u8,
-    row_elements: u64,
-    pitch: u64,
-    rows: u64,
+    pub start: Pointer,
+    pub value: u32,
+    pub element_bytes: u8,
+    pub row_elements: u64,
+    pub pitch: u64,
+    pub rows: u64,
 }
 
 impl Filling {
@@ -384,33 +410,47 @@ impl Filling {
     /// Fills in a stream's order.
     pub fn run(self, stream: &Stream, timing: Timing) -> Result {
         stream.context.worker.check()?;
+        if self.row_elements == 0 || self.rows == 0 {
+            return Ok(());
+        }
+        if timing != Timing::Synchronous && stream.is_capturing() {
+            return stream.capture(Work::fill(stream.context.clone(), self)?);
+        }
+        let Some((owner, fill)) = self.command(stream.id())? else {
+            let row_bytes = self.row_elements as usize * usize::from(self.element_bytes);
+            return self.in_host(stream, row_bytes, timing);
+        };
+        on_node(owner, stream, timing.implies(Belief::Ordered), |on| {
+            let stream = on.ready()?;
+            on.context.worker.send(&Fill { stream, ..fill })
+        })
+    }
+
+    /// Checks the fill, and gives the memory's context and the command, unless it is the host's.
+    pub(crate) fn command(self, stream: StreamId) -> Result<Option<(Arc<Context>, Fill)>> {
         let element = u64::from(self.element_bytes);
         let row_bytes = (self.row_elements.checked_mul(element)).ok_or(Error::InvalidValue)?;
         let extent = Extent {
             rows: self.rows,
             ..Extent::linear(row_bytes)
         };
-        if extent.is_empty() {
-            return Ok(());
-        }
         if !(self.start.address().0 | self.pitch).is_multiple_of(element) {
             return Err(Error::InvalidValue);
         }
         let side = Side::device(self.start).pitched(self.pitch, 0, [0; 3])?;
         let Place::Device(owner) = side.place(extent)? else {
-            return self.in_host(stream, row_bytes as usize, timing);
+            return Ok(None);
         };
-        on_node(owner, stream, timing.implies(Belief::Ordered), |on| {
-            on.enqueue(|stream| Fill {
-                stream,
-                address: self.start.address(),
-                value: self.value,
-                element_bytes: self.element_bytes,
-                row_elements: self.row_elements,
-                pitch: self.pitch.max(row_bytes),
-                rows: self.rows,
-            })
-        })
+        let fill = Fill {
+            stream,
+            address: self.start.address(),
+            value: self.value,
+            element_bytes: self.element_bytes,
+            row_elements: self.row_elements,
+            pitch: self.pitch.max(row_bytes),
+            rows: self.rows,
+        };
+        Ok(Some((owner, fill)))
     }
 
     fn in_host(self, stream: &Stream, row_bytes: usize, timing: Timing) -> Result {
@@ -425,7 +465,7 @@ impl Filling {
         })?;
         match timing {
             Timing::Synchronous => stream.synchronize(),
-            Timing::Asynchronous => Ok(()),
+            Timing::Asynchronous | Timing::Replayed => Ok(()),
         }
     }
 }

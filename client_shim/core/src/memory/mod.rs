@@ -136,6 +136,9 @@ pub fn free_later(start: Address, kind: Kind) -> Result {
 /// Frees device memory. Programs count on this to wait for the device: it waits for work that ends
 /// in the host, and promises the rest.
 pub fn free(start: Address) -> Result {
+    if let Some(freed) = crate::graph::memory::free(start) {
+        return freed.and_then(|()| host_work::settle());
+    }
     let allocation = Allocation::at(start)?.ok_or(Error::InvalidValue)?;
     if allocation.kind == Kind::Managed {
         return host::release(start, Kind::Managed);
@@ -159,6 +162,11 @@ pub(crate) fn free_all(context: &Context) {
         heap.free(*start, allocation.bytes);
     }
     heap.trim();
+}
+
+/// Gives the node back the idle memory of a context's device.
+pub(crate) fn trim(context: &Context) {
+    DeviceHeap::of(context).trim();
 }
 
 /// The free and the total memory of the current context's device.

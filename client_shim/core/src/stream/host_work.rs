@@ -69,7 +69,7 @@ pub(crate) struct Lane {
 }
 
 /// Runs the program's functions, which may block for as long as they like.
-static FUNCTIONS: Lane = Lane::new("telewarp-host");
+pub(crate) static FUNCTIONS: Lane = Lane::new("telewarp-host");
 /// Runs the shim's own work, which never waits for the program.
 pub(crate) static TRANSFERS: Lane = Lane::new("telewarp-copy");
 

@@ -116,6 +116,7 @@ impl Stream {
     }
 
     pub(crate) fn close(&self) -> Result {
+        self.leave_capture();
         let stream = self.id();
         self.context.worker.send(&DestroyStream { stream })
     }
@@ -137,12 +138,16 @@ impl Stream {
 
     /// The stream's name for a command that is about to be sent.
     pub fn ready(&self) -> Result<StreamId> {
+        self.check_not_capturing()?;
         self.context.worker.promises.keep(self)?;
         Ok(self.id())
     }
 
-    /// Adds a command to the stream.
+    /// Adds a command to the stream, or to its capture.
     pub fn enqueue<M: Payload>(&self, command: impl FnOnce(StreamId) -> M) -> Result {
+        if self.is_capturing() {
+            return self.capture_command(command);
+        }
         self.context.worker.send(&command(self.ready()?))
     }
 
@@ -154,6 +159,7 @@ impl Stream {
 
     /// Waits for the work so far.
     pub fn synchronize(&self) -> Result {
+        self.check_not_capturing()?;
         let stream = self.id();
         self.context.worker.call(&SynchronizeStream { stream })?;
         Ok(())
@@ -161,6 +167,7 @@ impl Stream {
 
     /// Fails with [`Error::NotReady`] while there is work left.
     pub fn query(&self) -> Result {
+        self.check_not_capturing()?;
         let stream = self.id();
         self.context.query(&QueryStream { stream })?;
         Ok(())

@@ -8,6 +8,7 @@ use telewarp_protocol::command::{Comparison, Hold, QueryMemory, Release, Until, 
 use super::Stream;
 use super::host_work::{Outstanding, TRANSFERS};
 use crate::context::Context;
+use crate::graph::work::Work;
 use crate::host::{self, Pointer};
 use crate::memory::{Allocation, Kind};
 use crate::{Address, Error, Result, log};
@@ -223,6 +224,12 @@ impl Batch {
                 return Err(Error::InvalidValue);
             }
             host_words.push(found.host_pointer(address));
+        }
+        if stream.is_capturing() {
+            return stream.capture(Work::Operations(
+                stream.context.clone(),
+                self.clone().into(),
+            ));
         }
         for (&(address, operation), word) in self.operations.iter().zip(host_words) {
             match word {

@@ -96,12 +96,12 @@ exports!(
 
     #[since(2000 = "")]
     fn cuCtxSynchronize() {
-        context::current()?.synchronize()
+        synchronize(&*context::current()?)
     }
 
     #[since(13000 = "_v2")]
     fn cuCtxSynchronize(context: Handle<Context>) {
-        context::given_or_current(context)?.synchronize()
+        synchronize(&*context::given_or_current(context)?)
     }
 
     #[since(12050 = "")]
@@ -225,4 +225,9 @@ pub fn check_bank_size(size: u32) -> Result {
         ..=LAST_BANK_SIZE => Ok(()),
         _ => Err(Error::InvalidValue),
     }
+}
+
+fn synchronize(context: &Context) -> Result {
+    telewarp_shim::graph::capture::check_context(context)?;
+    context.synchronize()
 }

@@ -1,6 +1,7 @@
 //! Events.
 
 use telewarp_shim::event::Event;
+use telewarp_shim::graph::work::Work;
 use telewarp_shim::stream::Stream;
 use telewarp_shim::{Error, Handle, Result};
 
@@ -30,15 +31,21 @@ exports!(
     #[since(11010 = "")]
     #[per_thread("_ptsz", default)]
     fn cuEventRecordWithFlags(event: Handle<Event>, stream: Handle<Stream>, flags: u32) {
-        check_flags(flags)?;
-        event.get()?.record(&default.or(stream)?)
+        let (found, stream) = (event.get()?, default.or(stream)?);
+        match is_external(flags)? {
+            true => stream.capture(Work::Record(event)),
+            false => found.record(&stream),
+        }
     }
 
     #[since(3020 = "")]
     #[per_thread("_ptsz", default)]
     fn cuStreamWaitEvent(stream: Handle<Stream>, event: Handle<Event>, flags: u32) {
-        check_flags(flags)?;
-        event.get()?.hold_up(&default.or(stream)?)
+        let (found, stream) = (event.get()?, default.or(stream)?);
+        match is_external(flags)? {
+            true => stream.capture(Work::Wait(event)),
+            false => found.hold_up(&stream),
+        }
     }
 
     #[since(2000 = "")]
@@ -57,10 +64,9 @@ exports!(
     }
 );
 
-fn check_flags(flags: u32) -> Result {
+fn is_external(flags: u32) -> Result<bool> {
     match flags {
-        0 => Ok(()),
-        EXTERNAL => Err(Error::IllegalState),
+        0 | EXTERNAL => Ok(flags == EXTERNAL),
         _ => Err(Error::InvalidValue),
     }
 }

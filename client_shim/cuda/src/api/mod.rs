@@ -6,6 +6,7 @@ mod copy;
 mod device;
 mod event;
 mod function;
+mod graph;
 mod jit;
 mod launch;
 mod link;
@@ -21,6 +22,7 @@ mod stream_controls;
 mod texture;
 mod unsupported;
 
+pub use self::graph::capture::admit;
 pub use self::process::start;
 
 use crate::export::{Code, Entry};
@@ -32,6 +34,10 @@ const FAMILIES: &[&[&[Entry]]] = &[
     device::ENTRIES,
     event::ENTRIES,
     function::ENTRIES,
+    graph::ENTRIES,
+    graph::capture::ENTRIES,
+    graph::executable::ENTRIES,
+    graph::nodes::ENTRIES,
     launch::ENTRIES,
     link::ENTRIES,
     logs::ENTRIES,

@@ -1,19 +1,16 @@
-//! Streams and host functions. No stream is ever capturing.
-
-use std::cell::Cell;
+//! Streams and host functions.
 
 use telewarp_shim::context::Context;
 use telewarp_shim::device::Ordinal;
 use telewarp_shim::error::SUCCESS;
+use telewarp_shim::graph::work::Work;
 use telewarp_shim::stream::Stream;
 use telewarp_shim::{Error, Handle, Result};
 
-use crate::abi::{In, Out};
+use crate::abi::Out;
 use crate::export::{Status, exports};
 
-const NOT_CAPTURING: u32 = 0;
-/// The last values of `CUstreamCaptureMode` and of `CUhostTaskSyncMode`.
-const LAST_CAPTURE_MODE: u32 = 2;
+/// The last value of `CUhostTaskSyncMode`.
 const LAST_SYNC_MODE: u32 = 1;
 
 type HostFunction = Option<extern "C" fn(usize)>;
@@ -109,37 +106,14 @@ exports!(
             callback(stream, status, data);
         })
     }
-
-    #[since(10000 = "")]
-    #[per_thread("_ptsz", default)]
-    fn cuStreamIsCapturing(stream: Handle<Stream>, status: Out<u32>) {
-        default.or(stream)?;
-        status.set(NOT_CAPTURING)
-    }
-
-    // The versions differ in further results, which are written only during a capture.
-    #[since(10010 = "", 11030 = "_v2", 12030 = "_v3")]
-    #[per_thread("_ptsz", default)]
-    fn cuStreamGetCaptureInfo(stream: Handle<Stream>, status: Out<u32>) {
-        default.or(stream)?;
-        status.set(NOT_CAPTURING)
-    }
-
-    #[since(10010 = "")]
-    fn cuThreadExchangeStreamCaptureMode(mode: In<u32>) {
-        thread_local! {
-            static MODE: Cell<u32> = const { Cell::new(0) };
-        }
-        match mode.get()? {
-            new @ ..=LAST_CAPTURE_MODE => mode.rewrite(0).set(MODE.replace(new)),
-            _ => Err(Error::InvalidValue),
-        }
-    }
 );
 
 /// Unlike a callback, a host function is not called after an error.
 fn call_host(stream: &Stream, function: HostFunction, data: usize) -> Result {
     let function = function.ok_or(Error::InvalidValue)?;
+    if stream.is_capturing() {
+        return stream.capture(Work::Host(function, data));
+    }
     stream.call_host(move |turn| {
         if turn.is_ok() {
             function(data);

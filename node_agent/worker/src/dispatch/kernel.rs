@@ -8,7 +8,7 @@ use telewarp_protocol::command::{
     Launch, LoadKernel, LoadModule, MAX_MODULE_BYTES, ModuleText, SetLimits, UnloadModule,
 };
 use telewarp_protocol::frame::Done;
-use telewarp_protocol::handle::{ContextId, KernelId, ModuleId};
+use telewarp_protocol::handle::{ContextId, KernelId, ModuleId, StreamId};
 
 use super::table::{Table, unknown};
 use super::{Dispatcher, broken};
@@ -118,12 +118,21 @@ impl<B: Backend> Dispatcher<B> {
         Ok(())
     }
 
-    pub(super) fn launch(&mut self, command: Launch) -> Result<(), Failure> {
-        let kernel = self.programs.kernels.get(command.kernel)?;
-        if kernel.context != self.streams.context_of(command.stream)? {
+    /// A kernel that a stream may launch.
+    pub(super) fn kernel_for(
+        &self,
+        id: KernelId,
+        stream: StreamId,
+    ) -> Result<Arc<B::Kernel>, Failure> {
+        let kernel = self.programs.kernels.get(id)?;
+        if kernel.context != self.streams.context_of(stream)? {
             return Err(broken("it launched a kernel in another context's stream"));
         }
-        let loaded = kernel.loaded.clone();
+        Ok(kernel.loaded.clone())
+    }
+
+    pub(super) fn launch(&mut self, command: Launch) -> Result<(), Failure> {
+        let loaded = self.kernel_for(command.kernel, command.stream)?;
         let is_ready = self.common.backend.is_ready(&loaded, &command);
         self.common.client.send_output(Drain::Ready);
         let lane = self.streams.next_work(command.stream)?;

@@ -4,7 +4,9 @@
 //! A handler that returns an error ends the worker. It does so only for a command that no correct
 //! client sends, or when the device fails; what a program can cause is answered instead.
 
+mod branch;
 mod event;
+mod graph;
 mod kernel;
 mod memory;
 mod mirror;
@@ -26,6 +28,7 @@ use telewarp_protocol::{Failure, FailureKind};
 pub(crate) use self::stream::MAX_STREAMS;
 
 use self::event::{Event, MAX_EVENTS};
+use self::graph::Graphs;
 use self::kernel::Programs;
 use self::memory::Memory;
 use self::mirror::Mirrors;
@@ -46,6 +49,7 @@ pub(crate) struct Dispatcher<B: Backend> {
     /// What each unreleased hold waits on.
     holds: HashMap<Number, Arc<OnceLock<()>>>,
     events: Table<EventId, Event<B>>,
+    graphs: Graphs<B>,
     memory: Memory<B>,
     mirrors: Arc<Mirrors<B>>,
     programs: Programs<B>,
@@ -68,6 +72,7 @@ impl<B: Backend> Dispatcher<B> {
             streams: Streams::default(),
             holds: HashMap::new(),
             events: Table::new(MAX_EVENTS),
+            graphs: Graphs::default(),
             memory: Memory::default(),
             programs: Programs::default(),
         }
@@ -132,6 +137,10 @@ impl<B: Backend> Dispatcher<B> {
             Command::UnloadModule(c) => self.unload_module(c),
             Command::LoadKernel(c) => self.load_kernel(c),
             Command::Launch(c) => self.launch(c),
+            Command::SetGraphSteps(c) => self.graphs.set_steps(c),
+            Command::LaunchGraph(c) => self.launch_graph(c),
+            Command::DestroyGraph(c) => self.graphs.destroy(c),
+            Command::Branch(c) => self.branch(c),
             Command::WaitValue(c) => self.wait_value(c),
             Command::FollowContext(c) => self.streams.follow_context(c.stream),
             Command::LeadContext(c) => self.streams.lead_context(c.stream),

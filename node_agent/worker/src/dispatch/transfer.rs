@@ -7,6 +7,7 @@ use telewarp_protocol::command::{
 use telewarp_protocol::frame::lost;
 use telewarp_protocol::handle::Address;
 
+use super::branch::Submit;
 use super::{Dispatcher, broken};
 use crate::lane::Lane;
 use crate::staging::BUFFER_BYTES;
@@ -80,6 +81,14 @@ impl<B: Backend> Dispatcher<B> {
     }
 
     pub(super) fn copy(&mut self, command: CopyMemory) -> Result<(), Failure> {
+        let copy = self.check_copy(&command)?;
+        self.streams.next_work(command.stream)?.run(copy)
+    }
+
+    pub(super) fn check_copy(
+        &self,
+        command: &CopyMemory,
+    ) -> Result<impl Submit<B> + use<B>, Failure> {
         let rows = |start, pitch| Rows {
             start,
             pitch,
@@ -88,11 +97,15 @@ impl<B: Backend> Dispatcher<B> {
         };
         let to = self.memory.check(rows(command.to, command.to_pitch))?;
         let from = self.memory.check(rows(command.from, command.from_pitch))?;
-        let lane = self.streams.next_work(command.stream)?;
-        lane.run(move |lane| lane.backend().copy(&lane.stream, to, from))
+        Ok(move |lane: &Lane<B>| lane.backend().copy(&lane.stream, to, from))
     }
 
     pub(super) fn fill(&mut self, command: Fill) -> Result<(), Failure> {
+        let fill = self.check_fill(&command)?;
+        self.streams.next_work(command.stream)?.run(fill)
+    }
+
+    pub(super) fn check_fill(&self, command: &Fill) -> Result<impl Submit<B> + use<B>, Failure> {
         let (value, width) = (command.value, command.element_bytes);
         let pitch = if command.rows > 1 { command.pitch } else { 0 };
         let aligned = (command.address.0 | pitch).is_multiple_of(width.into());
@@ -105,8 +118,7 @@ impl<B: Backend> Dispatcher<B> {
             row_bytes: command.row_elements.saturating_mul(width.into()),
             count: command.rows,
         })?;
-        let lane = self.streams.next_work(command.stream)?;
-        lane.run(move |lane| lane.backend().fill(&lane.stream, rows, value, width))
+        Ok(move |lane: &Lane<B>| lane.backend().fill(&lane.stream, rows, value, width))
     }
 
     fn check_inline(&self, address: Address, bytes: usize) -> Result<(), Failure> {

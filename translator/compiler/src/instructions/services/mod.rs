@@ -1,4 +1,5 @@
-//! The functions that CUDA's driver gives to kernels: `printf`, `assert`, `malloc` and `free`.
+//! The functions that CUDA's driver gives to kernels: `printf`, `assert`, `malloc`, `free` and
+//! `cudaGraphSetConditional`.
 //!
 //! Each is a routine outside the kernel, which finds its buffer through the hidden arguments. None
 //! waits for another thread or has a stack.
@@ -23,6 +24,8 @@ pub enum Service {
     Allocate,
     /// Takes an address.
     Free,
+    /// Takes the handle of a graph's condition, which is the address of its word, and a value.
+    SetCondition,
 }
 
 /// Each name, with the widths of its results and of its parameters.
@@ -36,6 +39,7 @@ const FUNCTIONS: &[(&str, Service, &[u32], &[u32])] = &[
     ("__nv_aligned_device_malloc_impl",   Service::Allocate, &[64], &[64, 64]),
     ("__cuda_syscall_aligned_malloc",     Service::Allocate, &[64], &[64, 64]),
     ("free",                              Service::Free,     &[],   &[64]),
+    ("cudaGraphSetConditional",           Service::SetCondition, &[], &[64, 32]),
 ];
 
 impl Service {
@@ -80,7 +84,7 @@ impl Operation for Service {
         let writes = matches!(self, Self::Print | Self::Assert);
         b.environment.needs.set(Needs {
             output: needs.output || writes,
-            heap: needs.heap || !writes,
+            heap: needs.heap || matches!(self, Self::Allocate | Self::Free),
             ..needs
         });
         vec![match self {
@@ -91,6 +95,10 @@ impl Operation for Service {
                 b.routine("malloc", Ty::I64, &[x[0], alignment], heap::allocate)
             }
             Self::Free => b.routine("free", Ty::VOID, x, heap::free),
+            Self::SetCondition => {
+                store(b, pointer(b, Space::Global, x[0]), x[1]);
+                return Vec::new();
+            }
         }]
     }
 }
