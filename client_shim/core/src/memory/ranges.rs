@@ -28,6 +28,19 @@ impl FreeRanges {
         self.take_at(start, size).then_some(start)
     }
 
+    /// Takes the smallest range, or the last `most` bytes of it.
+    pub fn take_most(&mut self, most: u64) -> Option<Range<u64>> {
+        let &(length, start) = self.by_size.first().filter(|_| most > 0)?;
+        let taken = start + length.saturating_sub(most)..start + length;
+        self.take_at(taken.start, taken.end - taken.start)
+            .then_some(taken)
+    }
+
+    /// Whether nothing is free.
+    pub fn is_empty(&self) -> bool {
+        self.by_start.is_empty()
+    }
+
     /// Takes `size` bytes at `start`, if they are all free.
     pub fn take_at(&mut self, start: u64, size: u64) -> bool {
         let Some((&first, &length)) = self.by_start.range(..=start).next_back() else {

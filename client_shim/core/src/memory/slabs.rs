@@ -8,7 +8,9 @@ use telewarp_protocol::command::{MAPPING_GRANULE, MapMemory, QueryMemory, UnmapM
 use telewarp_protocol::link::Link;
 
 use super::heap::{Heap, SHARED_SLAB_BYTES};
+use super::ipc::descriptor;
 use super::ranges::FreeRanges;
+use super::{pool, space};
 use crate::context::Context;
 use crate::device::limits::ALIGNMENT;
 use crate::{Address, Error, Result};
@@ -25,7 +27,7 @@ static DEVICE_RANGES: RwLock<Vec<Range<Address>>> = RwLock::new(Vec::new());
 /// Whether an address is, or was, set aside for device memory.
 pub(super) fn is_device_address(address: Address) -> bool {
     let ranges = DEVICE_RANGES.read();
-    ranges.iter().any(|range| range.contains(&address))
+    space::contains(address) || ranges.iter().any(|range| range.contains(&address))
 }
 
 /// A worker's memory. No lock here is held while the worker is asked.
@@ -96,13 +98,31 @@ impl<'a> DeviceHeap<'a> {
         let needed = bytes.next_multiple_of(MAPPING_GRANULE);
         let slab = match self.map(needed.max(SHARED_SLAB_BYTES)) {
             Err(Error::OutOfMemory) => {
-                self.trim();
-                self.wait_for_unmapping()?;
+                self.make_room()?;
+                if let Some(start) = self.heap.lock().allocate(bytes) {
+                    return Ok(Address(start));
+                }
                 self.map(needed)
             }
             other => other,
         }?;
         Ok(Address(self.heap.lock().grow(slab, bytes)))
+    }
+
+    /// Asks the node for memory, and if there is none, asks again with room made.
+    pub fn insisting<T>(&self, ask: impl Fn() -> Result<T>) -> Result<T> {
+        match ask() {
+            Err(Error::OutOfMemory) => self.make_room().and_then(|()| ask()),
+            other => other,
+        }
+    }
+
+    /// Gives the node all that the program has freed.
+    fn make_room(&self) -> Result {
+        descriptor::reap();
+        pool::reclaim(self.context);
+        self.trim();
+        self.wait_for_unmapping()
     }
 
     /// The caller has made sure that no later work can overtake earlier work on this memory.
@@ -120,6 +140,7 @@ impl<'a> DeviceHeap<'a> {
 
     /// What could still be allocated: here, and from the node.
     pub fn free_bytes(&self) -> Result<u64> {
+        descriptor::reap();
         self.wait_for_unmapping()?;
         let device = self.device;
         let on_node = self.context.worker.call(&QueryMemory { device })?.bytes;

@@ -1,6 +1,7 @@
 //! Virtual memory.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::os::fd::{BorrowedFd, IntoRawFd};
 
 use telewarp_gfx942::Access;
 
@@ -103,7 +104,38 @@ extern "C" fn hipMemCreate(
             properties.handle_type <= HANDLE_POSIX_FILE,
             Error::NotSupported,
         )?;
-        hip.memory.create(device, len)
+        let exportable = properties.handle_type == HANDLE_POSIX_FILE;
+        hip.memory.create(device, len, exportable)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipMemExportToShareableHandle(
+    descriptor: Out<c_int>,
+    handle: Handle<Physical>,
+    kind: c_uint,
+    flags: u64,
+) -> Status {
+    answer(descriptor, |hip| {
+        valid(flags == 0 && kind == HANDLE_POSIX_FILE)?;
+        Ok(hip.memory.export(handle)?.into_raw_fd())
+    })
+}
+
+/// As from HIP 7.1 on, this takes the descriptor itself in a pointer's place.
+#[unsafe(no_mangle)]
+extern "C" fn hipMemImportFromShareableHandle(
+    handle: Out<Handle<Physical>>,
+    descriptor: usize,
+    _kind: c_uint,
+) -> Status {
+    answer(handle, |hip| {
+        let descriptor = c_int::try_from(descriptor).map_err(|_| Error::InvalidValue)?;
+        valid(descriptor > 0)?;
+        // SAFETY: the caller passes an open descriptor, which is only duplicated.
+        let file = unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned();
+        let file = file.map_err(|_| Error::InvalidValue)?;
+        hip.memory.import(hip.current(), file.into())
     })
 }
 

@@ -43,6 +43,8 @@ struct State {
     peers: BTreeSet<(usize, usize)>,
     /// Emptied by every change.
     views: BTreeMap<Viewer, Arc<View>>,
+    /// Has one more owner for each view that exists.
+    viewers: Arc<()>,
 }
 
 struct Region {

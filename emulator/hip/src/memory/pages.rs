@@ -23,7 +23,7 @@ const NOISE: usize = 64 << 10;
 static GARBAGE: LazyLock<Result<File>> = LazyLock::new(|| memory_file(&[], TILE));
 
 /// A file in memory that starts with `contents` and has garbage from there to `len`.
-fn memory_file(contents: &[u8], len: u64) -> Result<File> {
+pub fn memory_file(contents: &[u8], len: u64) -> Result<File> {
     // SAFETY: the name is a C string.
     let descriptor = unsafe { libc::memfd_create(c"vram".as_ptr(), libc::MFD_CLOEXEC) };
     require(descriptor >= 0, Error::OutOfMemory)?;
@@ -35,6 +35,7 @@ fn memory_file(contents: &[u8], len: u64) -> Result<File> {
     for bytes in [contents].into_iter().chain(repeat_n(&noise[..], blocks)) {
         file.write_all(bytes).map_err(|_| Error::OutOfMemory)?;
     }
+    file.set_len(len).map_err(|_| Error::OutOfMemory)?;
     Ok(file)
 }
 

@@ -19,6 +19,7 @@ pub enum Viewer {
 pub struct View {
     pub space: AddressSpace,
     _pages: Vec<Arc<Pages>>,
+    _counted: Arc<()>,
 }
 
 impl Memory {
@@ -59,6 +60,7 @@ impl State {
                 .chain(self.reservations.values())
                 .cloned()
                 .collect(),
+            _counted: Arc::clone(&self.viewers),
         }
     }
 

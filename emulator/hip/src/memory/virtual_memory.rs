@@ -2,25 +2,31 @@
 //!
 //! Physical memory is nearly always mapped once. So it gets private pages, which cost nothing until
 //! they are written, at the place of its first mapping. They stay there when it is unmapped. Only
-//! if it is mapped again, or the place is needed, do its contents move to a file, which any number
-//! of mappings can share.
+//! if it is mapped again or exported, or the place is needed, do its contents move to a file,
+//! which any number of mappings can share.
 
 use std::fs::File;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use telewarp_gfx942::Access;
 
+use super::pages::memory_file;
 use super::{Address, Kind, Memory, PAGE, Pages, Span, State};
 use crate::device::{Charge, Device};
 use crate::error::{Error, Result, require, valid};
 use crate::handle::Handle;
 use crate::settings::MAX_DEVICES;
 
+/// How often to look whether the devices have come to rest.
+const QUIET_INTERVAL: Duration = Duration::from_micros(200);
+
 /// A `hipMemGenericAllocationHandle_t`. Its memory is free once it is released and unmapped.
 pub struct Physical {
     charge: Charge,
     len: u64,
+    exportable: bool,
     contents: Mutex<Contents>,
 }
 
@@ -119,14 +125,62 @@ impl Memory {
     }
 
     /// `hipMemCreate`.
-    pub fn create(&self, device: &'static Device, len: u64) -> Result<Handle<Physical>> {
+    pub fn create(
+        &self,
+        device: &'static Device,
+        len: u64,
+        exportable: bool,
+    ) -> Result<Handle<Physical>> {
         let charge = device.charge(len)?;
         valid(len > 0 && len.is_multiple_of(PAGE))?;
         Ok(self.physical.insert(Physical {
             charge,
             len,
+            exportable,
             contents: Mutex::new(Contents::NeverMapped),
         }))
+    }
+
+    /// `hipMemExportToShareableHandle`.
+    pub fn export(&self, handle: Handle<Physical>) -> Result<File> {
+        let physical = self.physical.get(handle).ok_or(Error::InvalidValue)?;
+        valid(physical.exportable)?;
+        let mut state = self.change_around(&physical);
+        state.unpark(|parked| Arc::ptr_eq(parked, &physical))?;
+        physical.move_to_file(true)?;
+        let mut contents = physical.contents.lock();
+        let file = match std::mem::replace(&mut *contents, Contents::NeverMapped) {
+            Contents::Shared(file) => file,
+            _ => memory_file(&[], physical.len)?,
+        };
+        let copy = file.try_clone().map_err(|_| Error::OutOfMemory);
+        *contents = Contents::Shared(file);
+        copy
+    }
+
+    /// `hipMemImportFromShareableHandle`. The exporter's device has counted the memory.
+    pub fn import(&self, device: &'static Device, file: File) -> Result<Handle<Physical>> {
+        let len = file.metadata().map_err(|_| Error::InvalidValue)?.len();
+        valid(len > 0 && len.is_multiple_of(PAGE))?;
+        Ok(self.physical.insert(Physical {
+            charge: device.charge(0)?,
+            len,
+            exportable: true,
+            contents: Mutex::new(Contents::Shared(file)),
+        }))
+    }
+
+    /// Locks the state at a moment when the contents of `physical` can move: while they are being
+    /// copied, nothing may write them.
+    fn change_around(&self, physical: &Physical) -> MutexGuard<'_, State> {
+        loop {
+            let state = self.change();
+            if physical.place().is_none() || Arc::strong_count(&state.viewers) == 1 {
+                return state;
+            }
+            drop(state);
+            std::thread::sleep(QUIET_INTERVAL);
+        }
     }
 
     /// `hipMemRelease`.
@@ -149,12 +203,8 @@ impl Memory {
         valid(!span.start.is_null() && span.len > 0)?;
         let physical = self.physical.get(handle).ok_or(Error::InvalidValue)?;
         let device = physical.charge.device;
-        match physical.place() {
-            // The contents are about to be copied, so no kernel may be writing them.
-            Some(_) => device.streams.synchronize(),
-            None => device.streams.synchronize_blocking(),
-        }
-        let mut state = self.change();
+        device.streams.synchronize_blocking();
+        let mut state = self.change_around(&physical);
         let fits = span == span.whole_pages() && span.len <= physical.len && state.is_vacant(span);
         let reservation = state.reservation(span.start).cloned();
         let Some(reservation) = reservation.filter(|pages| fits && pages.span().contains(span))
