@@ -11,12 +11,14 @@
 //! [`Printed`] and [`Patch`] notices come before it.
 
 mod graph;
+mod memory;
 mod mirror;
 mod waits;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub use self::graph::*;
+pub use self::memory::*;
 pub use self::mirror::{BeginKernels, EndKernels, ForgetMirror, Patch, Span, WatchMirror};
 pub use self::waits::{Comparison, FollowContext, LeadContext, Until, WaitValue};
 use crate::credentials::Secret;
@@ -408,6 +410,13 @@ crate::messages! {
         0x0120 => MapMemory -> Done,
         0x0121 => UnmapMemory -> Done,
         0x0122 => QueryMemory -> FreeMemory,
+        0x0500 => CreateMemory -> Done,
+        0x0501 => ReleaseMemory,
+        0x0502 => PlaceMemory,
+        0x0503 => ProtectMemory,
+        0x0504 => ExportMemory -> Exported,
+        0x0505 => ExportMapping -> Exported,
+        0x0506 => ImportMemory -> Imported,
         0x0130 => Write,
         0x0131 => Read -> Data,
         0x0132 => Upload,

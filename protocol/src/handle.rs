@@ -32,6 +32,8 @@ numbers! {
     KernelId = "kernel";
     /// A list of commands that a worker keeps for replay.
     GraphId = "graph";
+    /// Device memory, apart from the addresses that it is mapped at.
+    MemoryId = "memory";
     /// A device address, which means the same to the client and to the GPU.
     Address = "address";
     /// The position of a command in its link's sequence, counted from 1.

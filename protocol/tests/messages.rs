@@ -38,6 +38,7 @@ fn sample<M: Payload + PartialEq + Debug>(message: M) -> Sample {
 fn commands() -> Vec<Sample> {
     let (context, stream, event) = (ContextId(1), StreamId(2), EventId(3));
     let (module, kernel, address) = (ModuleId(4), KernelId(5), Address(0x2000_0000_0006));
+    let (memory, offer) = (MemoryId(11), Offer { door: [12; 8], key: [13; 16] });
     let (device, bytes, data) = (7, 8, || vec![9, 10]);
     vec![
         sample(Done),
@@ -57,6 +58,15 @@ fn commands() -> Vec<Sample> {
         sample(Patch { address, spans: vec![Span { offset: 12, data: data(), mask: vec![3] }] }),
         sample(BeginKernels),
         sample(EndKernels { stream }),
+        sample(CreateMemory { memory, device, bytes }),
+        sample(ReleaseMemory { memory }),
+        sample(PlaceMemory { memory, address, bytes, access: Access::Read }),
+        sample(ProtectMemory { address, access: Access::ReadWrite }),
+        sample(ExportMemory { memory }),
+        sample(ExportMapping { address }),
+        sample(Exported { offer, offset: 14 }),
+        sample(ImportMemory { memory, offer }),
+        sample(Imported { bytes }),
         sample(Write { stream, address, data: data() }),
         sample(Read { stream, address, bytes: 8 }),
         sample(Data { data: data() }),

@@ -13,6 +13,7 @@ mod graphs;
 mod host_memory;
 mod isolation;
 mod linking;
+mod memory;
 mod operating;
 mod programs;
 mod progress;

@@ -13,9 +13,11 @@ use telewarp_protocol::handle::EventId;
 use crate::context::{self, Context};
 use crate::graph::capture;
 use crate::handle::object;
+use crate::memory::ipc::{EventTicket, SharedEvent};
+use crate::memory::pool;
 use crate::stream::Stream;
 use crate::stream::host_work::{Outstanding, TRANSFERS};
-use crate::{Error, Handle, Result, log};
+use crate::{Error, Handle, Result};
 
 const BLOCKING_SYNC: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
@@ -27,6 +29,7 @@ pub struct Event {
     pub(crate) context: Arc<Context>,
     timed: bool,
     recorded: AtomicBool,
+    shared: Option<SharedEvent>,
 }
 
 object!(Event, InvalidHandle);
@@ -41,19 +44,37 @@ impl Event {
         if flags & !(BLOCKING_SYNC | DISABLE_TIMING | INTERPROCESS) != 0 || (shared && timed) {
             return Err(Error::InvalidValue);
         }
-        if shared {
-            return Err(log::unsupported("an interprocess event"));
-        }
-        Ok(Self::create_in(context, timed))
+        let shared = shared.then(SharedEvent::create).transpose()?;
+        Ok(Self::register(context, timed, shared))
+    }
+
+    /// Opens another process's event in the current context.
+    pub fn open(ticket: &EventTicket) -> Result<Handle<Self>> {
+        let context = context::current()?;
+        Ok(Self::register(
+            context,
+            false,
+            Some(SharedEvent::open(ticket)?),
+        ))
+    }
+
+    /// What other processes see of it, if it is an interprocess event.
+    pub fn shared(&self) -> Option<&SharedEvent> {
+        self.shared.as_ref()
     }
 
     pub(crate) fn create_in(context: Arc<Context>, timed: bool) -> Handle<Self> {
+        Self::register(context, timed, None)
+    }
+
+    fn register(context: Arc<Context>, timed: bool, shared: Option<SharedEvent>) -> Handle<Self> {
         let handle = Handle::fresh();
         handle.register(Self {
             id: EventId(handle.0),
             context,
             timed,
             recorded: AtomicBool::new(false),
+            shared,
         });
         handle
     }
@@ -85,13 +106,16 @@ impl Event {
             timed: self.timed,
         })?;
         self.recorded.store(true, Ordering::Release);
-        Ok(())
+        (self.shared()).map_or(Ok(()), |it| it.announce(&self.context.worker, self.id))
     }
 
     /// Makes a stream of any context wait for the latest record.
     pub fn hold_up(&self, stream: &Stream) -> Result {
         if stream.capture_wait(self.id, self.remote().is_some())? {
             return Ok(());
+        }
+        if let Some(shared) = self.shared() {
+            return shared.hold_up(stream);
         }
         let waiter = stream.context.worker.clone();
         let Some(event) = self.remote() else {
@@ -119,12 +143,23 @@ impl Event {
 
     /// Waits for the latest record.
     pub fn synchronize(&self) -> Result {
-        self.ask(|event| SynchronizeEvent { event })
+        pool::around_wait(
+            |_| false,
+            || match self.shared() {
+                Some(shared) => shared
+                    .synchronize()
+                    .and_then(|()| self.context.worker.check()),
+                None => self.ask(|event| SynchronizeEvent { event }),
+            },
+        )
     }
 
     /// Fails with [`Error::NotReady`] until the latest record is reached.
     pub fn query(&self) -> Result {
-        self.ask(|event| QueryEvent { event })
+        match self.shared() {
+            Some(shared) => self.context.worker.check().and_then(|()| shared.query()),
+            None => self.ask(|event| QueryEvent { event }),
+        }
     }
 
     fn ask<C: Call>(&self, question: impl FnOnce(EventId) -> C) -> Result {

@@ -1,12 +1,10 @@
 //! The worker's device interface, put together from this crate's parts.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use telewarp_protocol::command::{KernelFacts, Launch, Limits, LoadKernel};
+use telewarp_protocol::command::{Access, KernelFacts, Launch, Limits, LoadKernel};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 use telewarp_protocol::{Failure, FailureKind};
@@ -15,7 +13,7 @@ use telewarp_worker::{Agent, Backend, Output, Rows};
 use crate::context::Context;
 use crate::device;
 use crate::kernel::{Kernel, Module};
-use crate::memory::{self, Borders, Mapping, Pinned};
+use crate::memory::{self, Borders, Mapper, Mapping, Memory, Pinned};
 use crate::output::Rings;
 use crate::stream::{Event, Stream};
 
@@ -24,13 +22,13 @@ pub struct Hip {
     devices: Vec<DeviceInfo>,
     borders: Borders,
     rings: Arc<Rings>,
-    /// For each device that has had memory mapped, the stream that clears it.
-    cleaners: Mutex<HashMap<u32, Stream>>,
+    mapper: Mapper,
 }
 
 impl Backend for Hip {
     type Stream = Stream;
     type Event = Event;
+    type Memory = Arc<Memory>;
     type Mapping = Mapping;
     type Pinned = Pinned;
     type Context = Arc<Context>;
@@ -38,11 +36,12 @@ impl Backend for Hip {
     type Kernel = Kernel;
 
     fn open() -> Result<Self, Failure> {
+        let (devices, borders) = (device::discover()?, Borders::default());
         Ok(Self {
-            devices: device::discover()?,
-            borders: Borders::default(),
+            mapper: Mapper::new(&devices, borders.clone()),
+            devices,
+            borders,
             rings: Arc::default(),
-            cleaners: Mutex::default(),
         })
     }
 
@@ -72,17 +71,29 @@ impl Backend for Hip {
         memory::hold(addresses)
     }
 
-    fn map(&self, device: u32, address: Address, bytes: u64) -> Result<Mapping, Failure> {
-        let all = 0..self.devices.len() as u32;
-        let mapping = Mapping::new(device, all, address, bytes as usize, &self.borders)?;
-        let units = self.devices[device as usize].compute_units;
-        let mut cleaners = self.cleaners.lock();
-        let cleaner = match cleaners.entry(device) {
-            Entry::Occupied(cleaner) => cleaner.into_mut(),
-            Entry::Vacant(place) => place.insert(Stream::apart(device, units)?),
-        };
-        cleaner.clear(address, bytes as usize)?;
-        Ok(mapping)
+    fn allocate(&self, device: u32, bytes: u64) -> Result<Arc<Memory>, Failure> {
+        Memory::new(device, bytes as usize).map(Arc::new)
+    }
+
+    fn map(
+        &self,
+        memory: &Arc<Memory>,
+        at: Range<Address>,
+        access: Access,
+    ) -> Result<Mapping, Failure> {
+        self.mapper.map(memory, at, access)
+    }
+
+    fn protect(&self, mapping: &Mapping, access: Access) -> Result<(), Failure> {
+        self.mapper.protect(mapping, access)
+    }
+
+    fn export(&self, memory: &Arc<Memory>) -> Result<OwnedFd, Failure> {
+        self.mapper.export(memory)
+    }
+
+    fn import(&self, device: u32, bytes: u64, file: OwnedFd) -> Result<Arc<Memory>, Failure> {
+        Memory::import(device, bytes as usize, file).map(Arc::new)
     }
 
     fn pin(&self, bytes: usize) -> Result<Pinned, Failure> {

@@ -1,10 +1,11 @@
 //! What a GPU vendor's runtime must do for the worker.
 
 use std::ops::{DerefMut, Range};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use telewarp_protocol::Failure;
-use telewarp_protocol::command::{Channel, KernelFacts, Launch, Limits, LoadKernel};
+use telewarp_protocol::command::{Access, Channel, KernelFacts, Launch, Limits, LoadKernel};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 
@@ -70,7 +71,9 @@ pub enum Drain {
 pub trait Backend: Sized + Send + Sync + 'static {
     type Stream: Send + Sync;
     type Event: Send + Sync;
-    /// Device memory, mapped at the client's address.
+    /// Device memory that has no address.
+    type Memory: Send + Sync;
+    /// Device memory, mapped at the client's address. It keeps that memory alive.
     type Mapping: Send + Sync;
     /// Host memory that the device copies to and from without the processor's help.
     type Pinned: DerefMut<Target = [u8]> + Send;
@@ -89,8 +92,19 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Keeps `addresses` for mappings. It fails with `ADDRESSES_TAKEN` if any is in use.
     fn reserve(&self, addresses: Range<Address>) -> Result<(), Failure>;
-    /// Maps memory that reads as zero: whoever had it before may be another tenant.
-    fn map(&self, device: u32, address: Address, bytes: u64) -> Result<Self::Mapping, Failure>;
+    /// Takes memory that reads as zero: whoever had it before may be another tenant.
+    fn allocate(&self, device: u32, bytes: u64) -> Result<Self::Memory, Failure>;
+    /// Maps the beginning of some memory, for all devices.
+    fn map(
+        &self,
+        memory: &Self::Memory,
+        at: Range<Address>,
+        access: Access,
+    ) -> Result<Self::Mapping, Failure>;
+    fn protect(&self, mapping: &Self::Mapping, access: Access) -> Result<(), Failure>;
+    /// A file from which another worker can [`import`](Self::import) the same memory.
+    fn export(&self, memory: &Self::Memory) -> Result<OwnedFd, Failure>;
+    fn import(&self, device: u32, bytes: u64, file: OwnedFd) -> Result<Self::Memory, Failure>;
     fn pin(&self, bytes: usize) -> Result<Self::Pinned, Failure>;
 
     /// Copies part of a pinned buffer to the device. That part stays unchanged until it is done.

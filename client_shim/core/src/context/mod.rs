@@ -122,6 +122,7 @@ impl Context {
         Event::registry().take_if(|event| event.context.id == context);
         module::forget_context(context);
         crate::texture::forget_context(self);
+        memory::pool::forget_context(self);
         let _ = link.send(&DestroyContext { context });
         memory::free_all(self);
         memory::host::adopt_variables();
@@ -134,8 +135,8 @@ impl Context {
 
     /// Waits for all its work.
     pub fn synchronize(&self) -> Result {
-        self.worker.call(&SynchronizeContext { context: self.id })?;
-        Ok(())
+        let wait = || self.worker.call(&SynchronizeContext { context: self.id });
+        memory::pool::around_wait(|stream| stream.context.id == self.id, || wait().map(drop))
     }
 
     /// Asks a question whose answer may be [`Error::NotReady`].

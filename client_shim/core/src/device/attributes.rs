@@ -44,11 +44,14 @@ impl Device {
             87 => 2, // SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO
             95 => 1, // COOPERATIVE_LAUNCH
             97 => limits::SHARED_BYTES_OPT_IN,
-            99 => 1, // HOST_REGISTER_SUPPORTED
+            99 => 1,        // HOST_REGISTER_SUPPORTED
+            102 | 103 => 1, // VIRTUAL_MEMORY_MANAGEMENT_ and HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED
             106 => limits::UNIT_BLOCKS,
             111 => limits::SHARED_BYTES_RESERVED,
             113 => 1,                   // READ_ONLY_HOST_REGISTER_SUPPORTED
             122 | 123 => 1,             // stream memory operations of 64 bits, and with NOR
+            115 | 119 => 1,             // MEMORY_POOLS_SUPPORTED, and as file descriptors
+            125 => 1,                   // IPC_EVENT_SUPPORTED
             126 | 149 => 1,             // MEM_SYNC_ and LOCALITY_DOMAIN_COUNT
             131 | 134 => return Ok(-1), // NUMA_ID and HOST_NUMA_ID: none
             157 => info.compute_units,  // LOCALITY_DOMAIN_MULTIPROCESSOR_COUNT

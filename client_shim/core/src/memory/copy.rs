@@ -10,10 +10,10 @@ use telewarp_protocol::handle::StreamId;
 use telewarp_protocol::link::PendingUpload;
 
 use super::shape::{Extent, Pitch, Run};
-use super::{Allocation, host, mirror, slabs};
+use super::{Allocation, host, mirror, slabs, virtual_memory};
 use crate::context::Context;
 use crate::graph::work::Work;
-use crate::host::Pointer;
+use crate::host::{Pages, Pointer};
 use crate::stream::host_work::{self, Outstanding, TRANSFERS};
 use crate::stream::{Belief, Stream};
 use crate::{Error, Result};
@@ -100,6 +100,13 @@ impl Side {
             None => Ok(Place::Pageable),
         }
     }
+
+    /// The place of a side that is written.
+    fn target(&self, extent: Extent) -> Result<Place> {
+        let span = extent.span(self.pitch).ok_or(Error::InvalidValue)?;
+        virtual_memory::check_writable(self.start.address(), span)?;
+        self.place(extent)
+    }
 }
 
 /// A copy.
@@ -135,7 +142,7 @@ impl Transfer {
         [self.to.start, self.from.start] = ends;
         let kernels = host::kernels_may_write(ends);
         let [ordered, finished] = [Belief::Ordered, Belief::Finished].map(|b| timing.implies(b));
-        match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
+        match (self.to.target(self.extent)?, self.from.place(self.extent)?) {
             (Place::Device(to), Place::Device(from)) if !Arc::ptr_eq(&to.worker, &from.worker) => {
                 stream.synchronize()?;
                 self.relay(&Stream::legacy(to), &Stream::legacy(from))
@@ -307,18 +314,20 @@ impl Transfer {
 
     /// Copies between nodes through this process, and waits for that.
     fn relay(self, to_stream: &Stream, from_stream: &Stream) -> Result {
-        let [up, down] = [to_stream, from_stream].map(|stream| stream.context.worker.link());
+        let down = from_stream.context.worker.link();
         catch_up(to_stream)?;
-        let mut buffer = Vec::new();
+        let pages = Pages::new(RELAY_BYTES as usize)?;
+        let mut buffer = pages.start();
         for (to, from, bytes) in self.pieces() {
             for done in (0..bytes as u64).step_by(RELAY_BYTES as usize) {
-                buffer.resize((bytes as u64 - done).min(RELAY_BYTES) as usize, 0);
+                let (from, bytes) = (from.offset(done), (bytes as u64 - done).min(RELAY_BYTES));
                 down.download(
                     from_stream.ready()?,
-                    from.offset(done).address(),
-                    &mut buffer,
+                    from.address(),
+                    buffer.bytes_mut(bytes as usize),
                 )?;
-                up.upload(to_stream.ready()?, to.offset(done).address(), &buffer)?;
+                Self::linear(Side::device(to.offset(done)), Side::any(buffer), bytes)
+                    .upload_bulk(to_stream)?;
             }
         }
         to_stream.synchronize()
@@ -438,7 +447,7 @@ impl Filling {
             return Err(Error::InvalidValue);
         }
         let side = Side::device(self.start).pitched(self.pitch, 0, [0; 3])?;
-        let Place::Device(owner) = side.place(extent)? else {
+        let Place::Device(owner) = side.target(extent)? else {
             return Ok(None);
         };
         let fill = Fill {

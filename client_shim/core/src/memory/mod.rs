@@ -1,13 +1,17 @@
 //! Device memory and the host memory that CUDA knows, in one table by address.
 
 pub mod copy;
+mod custodian;
 mod heap;
 pub mod host;
+pub mod ipc;
 pub mod mirror;
+pub mod pool;
 mod ranges;
 pub mod shape;
 mod slabs;
 pub mod space;
+pub mod virtual_memory;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,6 +38,12 @@ pub enum Kind {
     Device,
     /// The device memory of a module's variables.
     Variables,
+    /// Device memory from a pool, which outlives contexts.
+    Pooled,
+    /// One mapping of virtual memory, which outlives contexts.
+    Mapped,
+    /// Another process's device memory.
+    Imported,
     /// Host memory that the shim allocated.
     Pinned,
     /// Host memory that the program registered.
@@ -86,7 +96,10 @@ impl Allocation {
 
     /// Whether it is on a device.
     pub fn on_device(&self) -> bool {
-        matches!(self.kind, Kind::Device | Kind::Variables)
+        matches!(
+            self.kind,
+            Kind::Device | Kind::Variables | Kind::Pooled | Kind::Mapped | Kind::Imported
+        )
     }
 
     fn end(&self) -> Address {
@@ -95,7 +108,10 @@ impl Allocation {
 
     /// Whether it reaches from `address`, which it holds, for `bytes`.
     fn covers(&self, address: Address, bytes: u64) -> bool {
-        bytes <= self.end().0 - address.0
+        match self.kind {
+            Kind::Mapped => virtual_memory::allows(address, bytes, virtual_memory::Access::Read),
+            _ => bytes <= self.end().0 - address.0,
+        }
     }
 
     fn enter(self) -> Result<Address> {
@@ -143,6 +159,9 @@ pub fn free(start: Address) -> Result {
     if allocation.kind == Kind::Managed {
         return host::release(start, Kind::Managed);
     }
+    if allocation.kind == Kind::Pooled {
+        return pool::give_back(start, None);
+    }
     free_later(start, Kind::Device)?;
     Stream::legacy(allocation.context.clone()).promise(Belief::Finished)?;
     host_work::settle()
@@ -150,6 +169,7 @@ pub fn free(start: Address) -> Result {
 
 /// Frees what an ended context had.
 pub(crate) fn free_all(context: &Context) {
+    ipc::close_all(context);
     let owned = |_: &Address, found: &mut Arc<Allocation>| found.context.id == context.id;
     let owned: Vec<_> = ALLOCATIONS.write().extract_if(.., owned).collect();
     // Other contexts may be using it.

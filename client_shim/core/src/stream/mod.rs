@@ -19,6 +19,7 @@ pub(crate) use self::promises::Promises;
 use crate::context::{self, Context};
 use crate::device::limits::PRIORITIES;
 use crate::handle::{object, unique};
+use crate::memory::pool;
 use crate::{Error, Handle, Result};
 
 const LEGACY: u64 = 1;
@@ -117,6 +118,7 @@ impl Stream {
 
     pub(crate) fn close(&self) -> Result {
         self.leave_capture();
+        pool::forget_stream(self);
         let stream = self.id();
         self.context.worker.send(&DestroyStream { stream })
     }
@@ -161,8 +163,13 @@ impl Stream {
     pub fn synchronize(&self) -> Result {
         self.check_not_capturing()?;
         let stream = self.id();
-        self.context.worker.call(&SynchronizeStream { stream })?;
-        Ok(())
+        let is_legacy = stream == self.context.legacy.id;
+        let takes_turns =
+            |other: &Self| other.queue.blocking && other.context.id == self.context.id;
+        pool::around_wait(
+            |other| other.id() == stream || (is_legacy && takes_turns(other)),
+            || (self.context.worker.call(&SynchronizeStream { stream })).map(drop),
+        )
     }
 
     /// Fails with [`Error::NotReady`] while there is work left.

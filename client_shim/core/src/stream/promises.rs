@@ -7,7 +7,7 @@
 //! A program can also tell by asking whether earlier work is done. Where CUDA would have waited,
 //! the wait is made up for before a query is answered with "not ready".
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc;
 
 use parking_lot::Mutex;
@@ -17,7 +17,7 @@ use telewarp_protocol::handle::{ContextId, EventId, StreamId};
 
 use super::Stream;
 use crate::context::Context;
-use crate::handle::unique;
+use crate::handle::{Object, unique};
 use crate::{Error, Result};
 
 /// Past this many, the oldest promise is folded into the newest.
@@ -39,6 +39,8 @@ pub(crate) struct Promises {
     newest: AtomicU64,
     /// The latest of each stream and belief, oldest first.
     open: Mutex<Vec<Promise>>,
+    /// Whether other processes share memory with this one, and so could see unfinished work.
+    renounced: AtomicBool,
 }
 
 struct Promise {
@@ -58,6 +60,9 @@ impl Promise {
 impl Promises {
     /// Promises all of a stream's work so far.
     pub fn make(&self, source: &Stream, mut belief: Belief) -> Result {
+        if belief == Belief::Finished && self.renounced.load(Ordering::Relaxed) {
+            return source.synchronize();
+        }
         let (stream, worker) = (source.id(), &source.context.worker);
         let mut open = self.open.lock();
         let own = (open.iter()).position(|old| old.stream == stream && old.belief == belief);
@@ -134,6 +139,13 @@ impl Promises {
         let is_kept = |open: &mut Promise| open.is_owed(context) && open.number <= newest;
         (self.open.lock().extract_if(.., is_kept))
             .try_for_each(|Promise { event, .. }| context.worker.send(&DestroyEvent { event }))
+    }
+
+    /// Waits for all that was promised finished. From now on, calls wait where CUDA's do.
+    pub fn renounce(&self) -> Result {
+        super::host_work::may_wait()?;
+        self.renounced.store(true, Ordering::Relaxed);
+        (Context::registry().all().iter()).try_for_each(|context| self.settle(context))
     }
 
     /// Drops the promises of a context whose work is done.

@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering;
 
 use telewarp_shim::device::limits::ALIGNMENT;
 use telewarp_shim::host::Pointer;
-use telewarp_shim::memory::{self, Allocation, Kind, host};
+use telewarp_shim::memory::pool::{self, Pool};
+use telewarp_shim::memory::{self, Allocation, Kind, host, virtual_memory};
 use telewarp_shim::stream::Stream;
 use telewarp_shim::{Address, Error, Handle, Result, context};
 
+use super::virtual_memory::access_flags;
 use crate::abi::{In, Out};
 use crate::export::exports;
 
@@ -51,18 +53,27 @@ exports!(
     #[since(11020 = "")]
     #[per_thread("_ptsz", default)]
     fn cuMemAllocAsync(start: Out<Address>, bytes: u64, stream: Handle<Stream>) {
-        let context = default.or(stream)?.context;
-        start.required()?.set(match bytes {
-            0 => Address(0),
-            _ => memory::allocate(context, bytes, Kind::Device)?,
-        })
+        let stream = default.or(stream)?;
+        let pool = Pool::current_of(stream.context.device);
+        start.required()?.set(pool.allocate(bytes, &stream)?)
+    }
+
+    #[since(11020 = "")]
+    #[per_thread("_ptsz", default)]
+    fn cuMemAllocFromPoolAsync(
+        start: Out<Address>,
+        bytes: u64,
+        pool: Handle<Pool>,
+        stream: Handle<Stream>,
+    ) {
+        (start.required()?).set(pool.get()?.allocate(bytes, &default.or(stream)?)?)
     }
 
     #[since(11020 = "")]
     #[per_thread("_ptsz", default)]
     fn cuMemFreeAsync(start: Pointer, stream: Handle<Stream>) {
-        default.or(stream)?;
-        unless_null(start, |start| memory::free_later(start, Kind::Device))
+        let stream = default.or(stream)?;
+        unless_null(start, |start| pool::free(start, &stream))
     }
 
     #[since(3020 = "_v2")]
@@ -178,7 +189,13 @@ fn describe(found: Option<&Allocation>, attribute: u32, pointer: Pointer) -> Res
     let on_device = is_managed || found.is_some_and(Allocation::on_device);
     let wide = |field: fn(&Allocation) -> u64| Value::Wide(found.map_or(0, field));
     let on_host = found.map_or(Some(pointer), |found| found.host_pointer(at));
+    let pool = || Pool::of(found?.start);
+    let mapped = || virtual_memory::facts(at);
+    let device = || context::current().map(|context| context.device);
     Ok(match attribute {
+        1 if found.is_some_and(|it| matches!(it.kind, Kind::Pooled | Kind::Mapped)) => {
+            Value::Wide(0)
+        }
         1 => wide(|found| found.context.handle().0),
         2 => Value::Narrow(found.map_or(0, |_| if on_device { DEVICE } else { HOST })),
         3 => Value::Address(found.map_or(Address(0), |found| found.device_address(at))),
@@ -187,17 +204,25 @@ fn describe(found: Option<&Allocation>, attribute: u32, pointer: Pointer) -> Res
         7 | 20 => wide(|found| found.id), // BUFFER_ID, MEMORY_BLOCK_ID
         8 => Value::Narrow(is_managed.into()),
         9 => Value::Narrow(found.map_or(NO_DEVICE, |found| found.context.device.ordinal.0)),
-        10 | 15 => Value::Flag(false), // capable of IPC or RDMA
+        10 => Value::Flag(found.is_some_and(|it| it.kind == Kind::Device)), // capable of IPC
+        15 => Value::Flag(false),                                           // capable of RDMA
+        11 if let Some(it) = mapped() => Value::Wide(it.reservation.start.0),
+        12 if let Some(it) = mapped() => Value::Wide(it.reservation.end.0 - it.reservation.start.0),
         11 | 19 => wide(|found| found.start.0),
         12 | 18 => wide(|found| found.bytes),
         21 => Value::Flag(false),           // IS_HW_DECOMPRESS_CAPABLE
         22 => Value::Narrow(-1),            // LOCALITY_DOMAIN_ORDINAL: none
         13 => Value::Flag(found.is_some()), // MAPPED
-        14 => Value::Narrow(0),             // ALLOWED_HANDLE_TYPES
+        14 if let Some(it) = mapped() => Value::Narrow(it.shareable.into()), // ALLOWED_HANDLE_TYPES
+        14 => Value::Narrow(pool().is_some_and(|it| it.is_shareable()).into()),
+        16 if let Some(it) = pool() => Value::Narrow(access_flags(it.access(device()?)) as i32),
+        16 if mapped().is_some() => {
+            Value::Narrow(access_flags(virtual_memory::access(at, device()?)?) as i32)
+        }
         16 => {
             Value::Narrow(found.map_or(0, |it| if it.is_read_only() { READ } else { READ_WRITE }))
         }
-        17 => Value::Wide(0), // MEMPOOL_HANDLE
+        17 => Value::Wide(pool().map_or(0, |it| it.handle.0)), // MEMPOOL_HANDLE
         _ => return Err(Error::InvalidValue),
     })
 }

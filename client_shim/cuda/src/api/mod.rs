@@ -1,12 +1,14 @@
 //! The exported functions, by family, and the table that `cuGetProcAddress` searches.
 
 mod array;
+mod batch;
 mod context;
 mod copy;
 mod device;
 mod event;
 mod function;
 mod graph;
+mod ipc;
 mod jit;
 mod launch;
 mod link;
@@ -14,6 +16,7 @@ mod logs;
 mod managed;
 mod memory;
 mod module;
+mod pool;
 mod process;
 mod resources;
 mod staged_launch;
@@ -21,6 +24,7 @@ mod stream;
 mod stream_controls;
 mod texture;
 mod unsupported;
+mod virtual_memory;
 
 pub use self::graph::capture::admit;
 pub use self::process::start;
@@ -29,6 +33,7 @@ use crate::export::{Code, Entry};
 
 const FAMILIES: &[&[&[Entry]]] = &[
     array::ENTRIES,
+    batch::ENTRIES,
     context::ENTRIES,
     copy::ENTRIES,
     device::ENTRIES,
@@ -38,12 +43,14 @@ const FAMILIES: &[&[&[Entry]]] = &[
     graph::capture::ENTRIES,
     graph::executable::ENTRIES,
     graph::nodes::ENTRIES,
+    ipc::ENTRIES,
     launch::ENTRIES,
     link::ENTRIES,
     logs::ENTRIES,
     managed::ENTRIES,
     memory::ENTRIES,
     module::ENTRIES,
+    pool::ENTRIES,
     process::ENTRIES,
     resources::ENTRIES,
     staged_launch::ENTRIES,
@@ -51,6 +58,7 @@ const FAMILIES: &[&[&[Entry]]] = &[
     texture::ENTRIES,
     texture::reference::ENTRIES,
     stream_controls::ENTRIES,
+    virtual_memory::ENTRIES,
 ];
 
 /// `CUdriverProcAddressQueryResult`.
