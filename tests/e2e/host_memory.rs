@@ -35,8 +35,8 @@ fn programs_that_depend_on_the_order_of_host_accesses() {
 fn idle_pinned_memory_adds_nothing_to_the_traffic() {
     let [with, without] = ["64", "0"].map(|mebibytes| costs(["100", "idle", mebibytes]));
     assert_eq!(with[0], without[0]);
-    // A notice that the kernel was translated may reach only one of them.
-    assert!((1..3).all(|bytes| (with[bytes] - without[bytes]).abs() <= 16));
+    // A notice that the kernel was translated, or an answer during the exit, may reach only one.
+    assert!((1..3).all(|bytes| (with[bytes] - without[bytes]).abs() <= 64));
 }
 
 #[test]
