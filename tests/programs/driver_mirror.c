@@ -202,6 +202,13 @@ static bool registered_memory_has_an_address_of_its_own(void) {
   OK(launch_add(add, device, 0, 0));
   OK(cuMemHostUnregister(constant));
   EXPECT(access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ && *constant == 0);
+
+  // Programs free memory that they have not unregistered, and go on.
+  OK(cuMemHostRegister(constant, PAGE, CU_MEMHOSTREGISTER_READ_ONLY));
+  OK(cuMemHostGetDevicePointer(&device, constant, 0));
+  EXPECT(!mprotect(constant, PAGE, PROT_NONE));
+  OK(launch_add(add, device, 0, 0));
+  OK(cuCtxSynchronize());
   return true;
 }
 

@@ -14,7 +14,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
-use telewarp_protocol::command::{BeginKernels, EndKernels, Hold, Patch, Release};
+use telewarp_protocol::command::{
+    BeginKernels, EndKernels, Hold, Patch, Release, SynchronizeStream,
+};
 
 pub(super) use self::region::Region;
 
@@ -191,10 +193,11 @@ fn publish_in_turn(stream: &Stream) -> Result {
 
 /// Waits where CUDA would have, if the program could otherwise tell from its own memory.
 pub(crate) fn keep_promise(stream: &Stream, belief: Belief) -> Result {
-    match belief {
-        Belief::Finished if is_in_use() => stream.synchronize(),
-        _ => Ok(()),
+    if belief == Belief::Finished && is_in_use() {
+        let (worker, stream) = (&stream.context.worker, stream.id());
+        worker.call(&SynchronizeStream { stream })?;
     }
+    Ok(())
 }
 
 /// Has a worker's patches written to host memory as they arrive.

@@ -126,7 +126,7 @@ impl Region {
         })?;
         let mut mirrors = self.mirrors.lock();
         // The program's own memory may be shared with others, whose writes Linux would not report.
-        if mirrors.is_empty() && self.host.address() == self.start {
+        if mirrors.is_empty() && !self.is_adopted() {
             let is_tracked = tracker::track(self.start..self.end());
             self.is_tracked.store(is_tracked, Ordering::Relaxed);
         }
@@ -164,8 +164,21 @@ impl Region {
         self.is_tracked.store(false, Ordering::Relaxed);
     }
 
+    fn is_adopted(&self) -> bool {
+        self.host.address() != self.start
+    }
+
+    /// Whether the program has unmapped it while it is registered, which NVIDIA's driver survives.
+    fn is_gone(&self) -> bool {
+        let ends = [self.host, self.host.offset(self.bytes - 1)];
+        self.is_adopted() && ends.iter().any(|end| end.readable(1).is_empty())
+    }
+
     /// Sends the host's changes to its mirror on a node.
     pub(super) fn publish(&self, worker: &Worker) -> Result {
+        if self.is_gone() {
+            return Ok(());
+        }
         let bytes = self.used.load(Ordering::Acquire);
         let news = self.with_mirror(worker, |mirror| {
             let watched = std::mem::replace(&mut mirror.watched, bytes);
@@ -218,7 +231,7 @@ impl Region {
             let extent = patch.extent();
             let extent = extent.filter(|extent| offset + extent.end as u64 <= mirror.watched);
             let extent = extent.ok_or(Error::InvalidValue)?;
-            if self.is_writable {
+            if self.is_writable && !self.is_gone() {
                 for copy in [self.host, mirror.twin.start()] {
                     patch.apply(copy.offset(offset).bytes_mut(extent.end));
                 }
