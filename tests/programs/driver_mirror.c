@@ -152,6 +152,29 @@ static bool host_and_running_kernel_share_words(void) {
   return true;
 }
 
+static bool graphs_see_and_show_writes(void) {
+  unsigned *word;
+  CUstream stream;
+  CUgraph graph;
+  CUgraphExec replay;
+  OK(load_add(&module, &add));
+  OK(cuMemAllocHost((void **)&word, 8));
+  OK(cuStreamCreate(&stream, 0));
+  OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  OK(launch_add(add, ADDRESS(word), 1, stream));
+  OK(cuLaunchHostFunc(stream, copy_to_next_word, word));
+  OK(launch_add(add, ADDRESS(word + 1), 2, stream));
+  OK(cuStreamEndCapture(stream, &graph));
+  OK(cuGraphInstantiate(&replay, graph, 0));
+  for (unsigned round = 0; round < 3; round++) {
+    *word = round;
+    OK(cuGraphLaunch(replay, stream));
+    OK(cuStreamSynchronize(stream));
+    EXPECT(word[0] == round + 101 && word[1] == round + 203);
+  }
+  return true;
+}
+
 static bool pointers_are_found_in_uploads_and_in_mirrors(void) {
   unsigned *uploaded, *stored, **holder;
   CUdeviceptr device;
@@ -426,6 +449,7 @@ int main(int argc, char **argv) {
                                CASE(host_functions_and_kernels_take_turns),
                                CASE(copies_and_fills_keep_their_place),
                                CASE(host_and_running_kernel_share_words),
+                               CASE(graphs_see_and_show_writes),
                                CASE(pointers_are_found_in_uploads_and_in_mirrors),
                                CASE(registered_memory_has_an_address_of_its_own),
                                CASE(devices_take_turns),
