@@ -305,7 +305,10 @@ impl Pool {
             return Ok(Address(start));
         }
         if state.policy.opportunistic {
-            state.books.seal(|other| other != stream, Source::watch);
+            state.books.seal(
+                |other| other != stream && other.can_be_marked_unasked(),
+                Source::watch,
+            );
         }
         let fits = |state: &State| {
             self.most_bytes == 0

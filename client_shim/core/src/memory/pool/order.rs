@@ -28,6 +28,11 @@ impl PartialEq for Source {
 }
 
 impl Source {
+    /// A mark in the legacy stream would make blocking streams wait for each other.
+    pub fn can_be_marked_unasked(&self) -> bool {
+        self.0.id() != self.0.context.legacy.id
+    }
+
     /// Marks the end of the stream's work. A dead worker's work is over.
     pub fn watch(&self) -> Passed {
         let (link, passed) = (self.0.context.worker.link(), Passed::default());
@@ -87,7 +92,10 @@ pub(crate) fn around_wait(
     }
     let mut marks = Vec::new();
     for_each_pool(|state| {
-        state.books.seal(|_| true, Source::watch);
+        state.books.seal(
+            |it| covered(&it.0) || it.can_be_marked_unasked(),
+            Source::watch,
+        );
         marks.extend(state.books.marks(|source| covered(&source.0)));
     });
     wait()?;
