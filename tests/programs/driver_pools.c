@@ -223,6 +223,19 @@ static bool batches_of_boxes(void) {
   OK(cuMemcpy3DWithAttributesAsync(&down, 0, 0));
   OK(cuStreamSynchronize(0));
   EXPECT(!strcmp(out, "abdejkmn"));
+
+  // With an array, widths count its elements.
+  CUDA_ARRAY_DESCRIPTOR pairs = {4, 2, CU_AD_FORMAT_UNSIGNED_INT16, 1};
+  CUmemcpy3DOperand array = {CU_MEMCPY_OPERAND_TYPE_ARRAY, {.array = {NULL, {1, 0, 0}}}};
+  OK(cuArrayCreate(&array.op.array.array, &pairs));
+  CUDA_MEMCPY3D_BATCH_OP fill = {up.src, array, {2, 2, 1}, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+  CUDA_MEMCPY3D_BATCH_OP drain = {array, down.dst, {2, 2, 1}, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+  OK(cuMemcpy3DBatchAsync(1, &fill, 0, 0));
+  OK(cuMemcpy3DBatchAsync(1, &drain, 0, 0));
+  OK(cuStreamSynchronize(0));
+  EXPECT(!strcmp(out, "abcdghij"));
+  drain.extent.width = 4;
+  INVALID(cuMemcpy3DBatchAsync(1, &drain, 0, 0));
   INVALID(cuMemcpy3DBatchAsync(1, &up, 1, 0));
   INVALID(cuMemcpy3DBatchAsync(0, &up, 0, 0));
   up.src.op.ptr.rowLength = 1;

@@ -1,11 +1,12 @@
 //! Batches of copies, and copies with attributes. A batch is its copies, one after another; all are
 //! read before any is started. Hints are ignored.
 
+use telewarp_shim::array::Array;
 use telewarp_shim::host::Pointer;
 use telewarp_shim::memory::copy::{Side, Timing, Transfer};
 use telewarp_shim::memory::shape::Extent;
 use telewarp_shim::stream::Stream;
-use telewarp_shim::{Error, Handle, Result, log};
+use telewarp_shim::{Error, Handle, Result};
 
 use super::virtual_memory::{Location, no_flags};
 use crate::abi::{In, Out};
@@ -65,32 +66,55 @@ impl Ranges {
     }
 }
 
+#[derive(Clone, Copy)]
+#[repr(C)]
+union Start {
+    pointer: Pointer,
+    array: Handle<Array>,
+}
+
 /// `CUmemcpy3DOperand`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Operand {
     kind: u32,
-    start: Pointer,
+    start: Start,
     /// The length of a row and the rows of a layer, or an array's corner.
     numbers: [u64; 3],
 }
 
 impl Operand {
-    fn side(self, extent: Extent) -> Result<Side> {
+    fn array(self) -> Option<Handle<Array>> {
+        // SAFETY: both are plain words, and `kind` says which of them the union holds.
+        (self.kind == ARRAY).then_some(unsafe { self.start.array })
+    }
+
+    /// The size of its elements, if it is an array.
+    fn element_bytes(self) -> Result<Option<u64>> {
+        let bytes = |array: Handle<Array>| Ok(array.get()?.format()?.bytes());
+        self.array().map(bytes).transpose()
+    }
+
+    fn side(self, extent: Extent, element: u64) -> Result<Side> {
         let at_least = |given, least| match given {
             0 => Ok(least),
             _ if given < least => Err(Error::InvalidValue),
             _ => Ok(given),
         };
-        let [row, rows, _] = self.numbers;
-        match self.kind {
-            POINTER => Side::any(self.start).pitched(
-                at_least(row, extent.row_bytes)?,
-                at_least(rows, extent.rows)?,
-                [0; 3],
-            ),
-            ARRAY => Err(log::unsupported("an array in a batch of copies")),
-            _ => Err(Error::InvalidValue),
+        let [x, y, z] = self.numbers;
+        let x = x.checked_mul(element).ok_or(Error::InvalidValue)?;
+        match self.array() {
+            Some(array) => array.get()?.side([x, y, z], extent),
+            None if self.kind == POINTER => {
+                // SAFETY: as in `array`.
+                let side = Side::any(unsafe { self.start.pointer });
+                side.pitched(
+                    at_least(x, extent.row_bytes)?,
+                    at_least(y, extent.rows)?,
+                    [0; 3],
+                )
+            }
+            None => Err(Error::InvalidValue),
         }
     }
 }
@@ -111,13 +135,21 @@ impl Operation {
         if self.size.contains(&0) {
             return Err(Error::InvalidValue);
         }
-        let [row_bytes, rows, slices] = self.size;
+        let element = match (self.to.element_bytes()?, self.from.element_bytes()?) {
+            (Some(to), Some(from)) if to != from => return Err(Error::InvalidValue),
+            (to, from) => to.or(from).unwrap_or(1),
+        };
+        let [width, rows, slices] = self.size;
+        let row_bytes = width.checked_mul(element).ok_or(Error::InvalidValue)?;
         let extent = Extent {
             row_bytes,
             rows,
             slices,
         };
-        let (to, from) = (self.to.side(extent)?, self.from.side(extent)?);
+        let (to, from) = (
+            self.to.side(extent, element)?,
+            self.from.side(extent, element)?,
+        );
         Ok((
             Transfer { to, from, extent },
             timing(self.order, self.flags)?,

@@ -283,6 +283,9 @@ impl Pool {
         if bytes == 0 {
             return Ok(Address(0));
         }
+        if stream.is_capturing() {
+            return stream.capture_allocation(self.device, bytes);
+        }
         let rounded = bytes
             .checked_next_multiple_of(ALIGNMENT)
             .ok_or(Error::OutOfMemory)?;
@@ -341,6 +344,12 @@ fn choose<T>(device: &'static Device, action: impl FnOnce(&mut Choice) -> T) -> 
 
 /// Frees device memory of any allocator in a stream's order.
 pub fn free(start: Address, stream: &Stream) -> Result {
+    if stream.is_capturing() {
+        return stream.capture_free(start);
+    }
+    if let Some(freed) = crate::graph::memory::free(start) {
+        return freed;
+    }
     let Some(found) = Allocation::at(start)?.filter(|found| found.kind == Kind::Pooled) else {
         return super::free_later(start, Kind::Device);
     };
