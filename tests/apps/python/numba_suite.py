@@ -27,14 +27,16 @@ NOT_TESTS = "benchmarks/"
 
 
 class Results:
-    """The latest result of each test, kept in a file of JSON lines as it comes."""
+    """Each test's result, kept in a file of JSON lines as it comes."""
 
     def __init__(self, path, resume):
         kept = path.read_text().splitlines() if resume and path.exists() else []
-        self.by_test = {it["test"]: it for it in map(json.loads, kept)}
-        self.by_test = {name: it for name, it in self.by_test.items() if it["outcome"] != "failed"}
-        self.file = path.open("a" if resume else "w")
+        self.by_test = {}
+        self.file = path.open("w")
         self.lock = threading.Lock()
+        for result in map(json.loads, kept):
+            if result["outcome"] == "passed":
+                self.add(result)
 
     def add(self, result):
         with self.lock:
@@ -131,9 +133,7 @@ def parse_arguments():
     parser.add_argument("--files", default="", metavar="REGEX", help="take only these files")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--time-limit", type=int, default=600, metavar="SECONDS", help="of a test")
-    parser.add_argument(
-        "--resume", action="store_true", help="run only what failed or did not run the last time"
-    )
+    parser.add_argument("--resume", action="store_true", help="keep the passes of the last run")
     return parser.parse_args()
 
 
