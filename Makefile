@@ -4,8 +4,12 @@ DIST := target/dist
 BUILT := target/release
 CARGO := cargo --locked
 PYTHON_TOOLS := .tools/python/bin
+APPS := ptx cupy triton numba
+# With caches of their own, which hold nothing that was compiled outside Telewarp.
+RUN_PYTHON := CUPY_CACHE_DIR=$(CURDIR)/target/apps/cupy TRITON_CACHE_DIR=$(CURDIR)/target/apps/triton \
+	$(DIST)/bin/telewarp run --gpus 2 -- .tools/python-apps/bin/python -B
 
-.PHONY: build demo test test-apps bench lint setup setup-test clean
+.PHONY: build demo test test-apps bench lint setup setup-test setup-python clean
 
 ## A relocatable installation, in target/dist.
 build: setup
@@ -28,11 +32,19 @@ demo: build
 test: setup-test build
 	$(CARGO) test --release --workspace --no-fail-fast
 
-## Translates the kernels of llama.cpp and PyTorch; not in CI. For options, APPS=--help.
-test-apps:
+## Large third-party programs; not in CI. APPS=numba takes one part, and OPTIONS=--help is for it.
+test-apps: $(APPS:%=test-app-%)
+
+test-app-ptx:
 	@infra/setup/setup.sh apps
 	$(CARGO) build --release --workspace --example apps
-	$(BUILT)/examples/apps $(APPS)
+	$(BUILT)/examples/apps $(OPTIONS)
+
+test-app-cupy test-app-triton: test-app-%: setup-python build
+	$(RUN_PYTHON) tests/apps/python/$*_cases.py
+
+test-app-numba: setup-python build
+	$(RUN_PYTHON) tests/apps/python/numba_suite.py target/apps $(OPTIONS)
 
 ## Every benchmark, beside its baseline.
 bench: setup-test build
@@ -51,6 +63,9 @@ setup:
 
 setup-test:
 	@infra/setup/setup.sh test
+
+setup-python:
+	@infra/setup/setup.sh python
 
 clean:
 	cargo clean

@@ -24,6 +24,8 @@ pub fn substitute_libraries(command: &mut Command, install: &Install, preload: b
         shims.display()
     );
     prepend(command, "LD_LIBRARY_PATH", shims.as_os_str());
+    // Triton would strip the PTX from its cubins along with the line numbers.
+    command.env("TRITON_DISABLE_LINE_INFO", "0");
     if preload {
         let both = env::join_paths([driver, install.auditor()?])?;
         prepend(command, "LD_PRELOAD", &both);
