@@ -14,6 +14,7 @@ use telewarp_protocol::command::{ForgetMirror, MapMemory, Patch, UnmapMemory, Wa
 use super::tracker;
 use crate::context::Context;
 use crate::host::{PAGE, Pages, Pointer};
+use crate::memory::slabs::DeviceHeap;
 use crate::memory::space;
 use crate::{Address, Error, Result, Worker};
 
@@ -119,11 +120,12 @@ impl Region {
         let (Range { start, end }, device) = (self.addresses.0.clone(), context.device.index);
         let twin = Pages::new(self.bytes as usize)?;
         super::listen(worker);
-        worker.call(&MapMemory {
+        let request = MapMemory {
             device,
             address: start,
             bytes: end.0 - start.0,
-        })?;
+        };
+        DeviceHeap::of(context).insisting(|| worker.call(&request))?;
         let mut mirrors = self.mirrors.lock();
         // The program's own memory may be shared with others, whose writes Linux would not report.
         if mirrors.is_empty() && !self.is_adopted() {
