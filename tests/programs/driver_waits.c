@@ -149,5 +149,21 @@ static bool events_of_whole_contexts(void) {
   return true;
 }
 
+static bool a_capture_is_no_part_of_a_context_event(void) {
+  CUevent event;
+  CUgraph graph;
+  EXPECT(set_up());
+  OK(cuEventCreate(&event, 0));
+  OK(cuStreamBeginCapture(waiter, CU_STREAM_CAPTURE_MODE_RELAXED));
+  GIVES(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuCtxRecordEvent(context, event));
+  GIVES(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(waiter, &graph));
+  OK(cuStreamBeginCapture(waiter, CU_STREAM_CAPTURE_MODE_RELAXED));
+  OK(cuEventRecord(event, waiter));
+  GIVES(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, cuCtxWaitEvent(context, event));
+  GIVES(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(waiter, &graph));
+  return true;
+}
+
 MAIN(CASE(stream_attributes), CASE(a_write_ends_a_wait), CASE(a_kernel_ends_many_waits),
-     CASE(words_in_host_memory), CASE(batches_and_bad_input), CASE(events_of_whole_contexts))
+     CASE(words_in_host_memory), CASE(batches_and_bad_input), CASE(events_of_whole_contexts),
+     CASE(a_capture_is_no_part_of_a_context_event))
