@@ -138,5 +138,23 @@ static bool occupancy(void) {
   return true;
 }
 
+// The header has given this name to a later function.
+#undef cuGraphInstantiate
+CUresult cuGraphInstantiate(CUgraphExec *, CUgraph, CUgraphNode *culprit, char *log, size_t room);
+
+static bool graphs_as_cuda_10_instantiates_them(void) {
+  CUgraph graph;
+  CUgraphExec instance;
+  EXPECT(set_up());
+  OK(cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  OK(launch_add(add, word, 1, CU_STREAM_PER_THREAD));
+  OK(cuStreamEndCapture(CU_STREAM_PER_THREAD, &graph));
+  INVALID(cuGraphInstantiate(NULL, graph, NULL, NULL, 0));
+  OK(cuGraphInstantiate(&instance, graph, NULL, NULL, 0));
+  OK(cuGraphLaunch(instance, NULL));
+  EXPECT(word_at(word) == 101);
+  return true;
+}
+
 MAIN(CASE(staged_launches), CASE(cooperative_grids_must_fit), CASE(launch_attributes),
-     CASE(shared_memory_modes), CASE(occupancy))
+     CASE(shared_memory_modes), CASE(occupancy), CASE(graphs_as_cuda_10_instantiates_them))

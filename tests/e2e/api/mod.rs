@@ -161,10 +161,11 @@ fn the_driver_programs_pass_and_call_every_implemented_function() {
         let mut command = run(&["--gpus", "2"], "env");
         let finished = Finished::from(command.args(["LD_DEBUG=bindings", &output]).arg(&program));
         assert!(finished.success().ends_with(" 0 failed\n"), "{finished:?}");
-        let by_program = format!("binding file {} ", program.display());
         for log in fs::read_dir(&logs).unwrap() {
             let log = fs::read_to_string(log.unwrap().path()).unwrap();
-            let bindings = log.lines().filter(|line| line.contains(&by_program));
+            let bindings = log
+                .lines()
+                .filter(|line| line.matches("libcuda.so").count() == 1);
             let symbols = bindings.flat_map(|line| after(line, "symbol `"));
             called.extend(symbols.map(|symbol| function(symbol).into()));
         }
