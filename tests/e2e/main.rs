@@ -1,5 +1,6 @@
 //! Telewarp as its users meet it: the installed command, real programs, and the emulator.
 
+mod api;
 mod bad_input;
 mod check;
 mod cleanup;

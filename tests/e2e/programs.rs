@@ -86,11 +86,6 @@ fn all_pass(prefix: &str, suffix: &str, build: impl Fn(&Path) -> std::path::Path
 }
 
 #[test]
-fn driver_api() {
-    all_pass("driver", ".c", |file| cc(file, &[]));
-}
-
-#[test]
 fn runtime_api() {
     all_pass("runtime", ".cu", |file| nvcc(Toolkit::Cuda13, file, &[]));
 }

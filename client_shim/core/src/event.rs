@@ -25,7 +25,7 @@ const INTERPROCESS: u32 = 4;
 
 /// A point in a stream that can be waited for and timed.
 pub struct Event {
-    id: EventId,
+    pub(crate) id: EventId,
     pub(crate) context: Arc<Context>,
     timed: bool,
     recorded: AtomicBool,
