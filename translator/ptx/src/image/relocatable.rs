@@ -52,9 +52,9 @@ pub(super) fn link_parts(whole: Option<Bytes>, parts: &[Bytes]) -> Result<Linked
     Ok(Linked { ptx, left_out })
 }
 
-/// Makes one module of units. A single one is left as it is, and unread.
+/// Makes one module of units. A single one is left as it is, and unread, unless it needs ours.
 pub(super) fn join(mut units: Vec<Vec<u8>>) -> Result<Vec<u8>, ImageError> {
-    if units.len() == 1 {
+    if units.len() == 1 && !crate::link::needs_grid_barrier(&units[0]) {
         return Ok(units.remove(0));
     }
     let mut linker = Linker::default();

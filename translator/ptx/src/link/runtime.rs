@@ -41,6 +41,11 @@ pub(super) fn is_supplied(name: &str) -> bool {
         || is_dynamic_parallelism(name)
 }
 
+/// Whether PTX names the library's grid barrier, of which `runtime.ptx` has a version.
+pub(crate) fn needs_grid_barrier(text: &[u8]) -> bool {
+    memchr::memmem::find(text, b"cudaCGGetIntrinsicHandle").is_some()
+}
+
 /// Adds our part of the runtime, if a unit needs it.
 pub(super) fn add_to(linker: &mut Linker) -> Result<(), LinkError> {
     linker.add_needed(vec![Unit::read("the device runtime", PTX)?])
