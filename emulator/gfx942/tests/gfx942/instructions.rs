@@ -24,7 +24,7 @@ fn v2(body: &str) -> [u32; 64] {
 fn lanes_exchange_values() {
     const KEPT: u32 = u32::MAX;
     type Expected = fn(u32) -> u32;
-    let cases: [(&str, Expected); 14] = [
+    let cases: [(&str, Expected); 15] = [
         ("v_mov_b32 v2, v0 quad_perm:[3,2,1,0]", |lane| lane ^ 3),
         ("v_mov_b32 v2, v0 row_shr:2", |lane| {
             if lane % 16 < 2 { KEPT } else { lane - 2 }
@@ -45,6 +45,9 @@ fn lanes_exchange_values() {
             } else {
                 lane + (lane & 48) - 1
             }
+        }),
+        ("s_mov_b64 exec, 13; v_mov_b32 v2, v0 row_shr:1", |lane| {
+            if lane == 3 { 2 } else { KEPT }
         }),
         ("v_mov_b32 v2, v0 wave_shr:1", |lane| lane.wrapping_sub(1)),
         (
@@ -86,6 +89,46 @@ fn lanes_exchange_values() {
             "{body}"
         );
     }
+}
+
+#[test]
+fn wide_accesses_keep_each_lanes_dwords_in_order() {
+    // Dword `n` of LDS holds `n`. Lanes go backwards through it, and each pair shares a place.
+    let fill = "v_lshrrev_b32 v3, 1, v0; v_sub_u32 v3, 31, v3; v_lshlrev_b32 v4, 2, v3
+        v_add_u32 v5, 1, v4; v_add_u32 v6, 2, v4; v_add_u32 v7, 3, v4
+        v_lshlrev_b32 v3, 4, v3; ds_write_b128 v3, v[4:7]";
+    for (load, dwords) in [("b32 v8", 1), ("b64 v[8:9]", 2), ("b128 v[8:11]", 4)] {
+        let last = dwords - 1;
+        for active in [64, 32] {
+            let body = format!(
+                "{fill}; v_cmpx_gt_u32 vcc, {active}, v0; ds_read_{load}, v3; v_mov_b32 v2, v{}",
+                8 + last
+            );
+            let expected = |lane| match lane as u32 {
+                lane if lane < active => 4 * (31 - lane / 2) + last,
+                _ => u32::MAX,
+            };
+            assert_eq!(v2(&body), std::array::from_fn(expected), "{body}");
+        }
+    }
+}
+
+#[test]
+fn a_packed_operation_reads_both_halves_before_it_writes() {
+    let swap = "v_mov_b32 v2, 1.0; v_mov_b32 v3, 4.0
+        v_pk_add_f32 v[2:3], v[2:3], v[2:3] op_sel:[1,1] op_sel_hi:[0,0]";
+    assert_eq!(v2(swap), [8f32.to_bits(); 64]);
+    let high = v2(&format!("{swap}; v_mov_b32 v2, v3"));
+    assert_eq!(high, [2f32.to_bits(); 64]);
+}
+
+#[test]
+fn byte_selectors_pick_bytes_signs_and_constants() {
+    let body = "v_mov_b32 v3, 0x87760594; v_mov_b32 v4, 0x0392f100; v_perm_b32 v2, v3, v4, v0
+        v_and_b32 v2, 255, v2";
+    let found = v2(body);
+    assert_eq!(found[..8], [0, 0xf1, 0x92, 3, 0x94, 5, 0x76, 0x87]);
+    assert_eq!(found[8..14], [0xff, 0, 0, 0xff, 0, 0xff]);
 }
 
 #[test]
