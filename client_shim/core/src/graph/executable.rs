@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use telewarp_protocol::command::{
     DestroyGraph, GraphStep, LaunchGraph, MAX_STEP_BYTES, SetGraphSteps, SynchronizeContext,
 };
-use telewarp_protocol::handle::GraphId;
+use telewarp_protocol::handle::{GraphId, StreamId};
 
 use super::plan::{Checked, Plan, Step, step_of};
 use super::user_object::References;
@@ -54,6 +54,8 @@ struct State {
     detours: Vec<Stream>,
     /// The contexts in whose streams it has been launched.
     launched_in: Vec<Arc<Context>>,
+    /// The stream that it was last replayed in.
+    latest: Option<StreamId>,
 }
 
 /// The commands of each step, as a worker has them.
@@ -92,6 +94,7 @@ impl Executable {
             sent: Vec::new(),
             detours: Vec::new(),
             launched_in: Vec::new(),
+            latest: None,
         };
         state.program()?;
         graph.body.lock().instance = Arc::downgrade(&instance);
@@ -160,6 +163,11 @@ impl Executable {
             on = next;
             match segment {
                 Segment::Replayed(_, steps) => {
+                    // The host's writes are published in the stream's turn, which must come after
+                    // the host nodes of a launch in another stream.
+                    if mirror::is_in_use() && state.latest.is_some_and(|it| it != on.id()) {
+                        state.replay(&on, 0..0)?;
+                    }
                     mirror::around_kernels(&on, || state.replay(&on, steps.clone()))?;
                 }
                 Segment::Issued(work) => work.issue(&on)?,
@@ -261,7 +269,8 @@ impl State {
         }
     }
 
-    fn replay(&self, stream: &Stream, steps: Range<u32>) -> Result {
+    fn replay(&mut self, stream: &Stream, steps: Range<u32>) -> Result {
+        self.latest = Some(stream.id());
         stream.enqueue(|stream| LaunchGraph {
             stream,
             graph: self.name,

@@ -14,7 +14,7 @@ use super::{Allocation, host, mirror, slabs, virtual_memory};
 use crate::context::Context;
 use crate::graph::work::Work;
 use crate::host::{Pages, Pointer};
-use crate::stream::host_work::{self, Outstanding, TRANSFERS};
+use crate::stream::host_work::{self, Lane, Outstanding, TRANSFERS};
 use crate::stream::{Belief, Stream};
 use crate::{Error, Result};
 
@@ -25,6 +25,9 @@ const RELAY_BYTES: u64 = 16 << 20;
 /// still to come could keep that out for good. Writers place an upload of the latter kind, in one
 /// piece; readers have seen that there is none, and send at once.
 static PLACING: RwLock<()> = RwLock::new(());
+
+/// Copies and fills host memory. A host function that blocks in another stream must not delay that.
+static WITHIN_HOST: Lane = Lane::new("telewarp-move");
 
 /// Whether the program takes a call's work to be done when it returns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,6 +144,8 @@ impl Transfer {
         let ends = [self.to.start, self.from.start].map(host::pointer);
         [self.to.start, self.from.start] = ends;
         let kernels = host::kernels_may_write(ends);
+        // A graph's launch must not wait for host functions, which may be waiting for the program.
+        let must_queue = kernels.is_some() || (timing == Timing::Replayed && host_work::any());
         let [ordered, finished] = [Belief::Ordered, Belief::Finished].map(|b| timing.implies(b));
         match (self.to.target(self.extent)?, self.from.place(self.extent)?) {
             (Place::Device(to), Place::Device(from)) if !Arc::ptr_eq(&to.worker, &from.worker) => {
@@ -171,8 +176,9 @@ impl Transfer {
                 true => self.download_later(on),
                 false => self.download(on),
             }),
-            (to, from) if kernels.is_some() && later(&to) && later(&from) => {
-                stream.call_host(move |turn| turn.into_iter().for_each(|()| self.move_bytes()))
+            (to, from) if must_queue && later(&to) && later(&from) => {
+                let copy = move |turn: Result| turn.into_iter().for_each(|()| self.move_bytes());
+                stream.call_on(&WITHIN_HOST, copy)
             }
             _ => self.within_host(stream),
         }
@@ -464,7 +470,7 @@ impl Filling {
 
     fn in_host(self, stream: &Stream, row_bytes: usize, timing: Timing) -> Result {
         let first = host::pointer(self.start);
-        stream.call_host(move |turn| {
+        stream.call_on(&WITHIN_HOST, move |turn| {
             let pattern = &self.value.to_le_bytes()[..self.element_bytes.into()];
             for row in (0..self.rows).filter(|_| turn.is_ok()) {
                 let mut start = first.offset(row * self.pitch);

@@ -14,6 +14,7 @@ pub(crate) use self::variables::{ManagedVariables, adopt_variables};
 
 use super::{Allocation, Kind, mirror, space};
 use crate::context::{self, Context};
+use crate::handle::Object;
 use crate::host::Pointer;
 use crate::stream::host_work::{self, Outstanding};
 use crate::{Address, Error, Result, driver};
@@ -116,8 +117,10 @@ pub fn release(start: Address, kind: Kind) -> Result {
     let found = found.ok_or(Error::InvalidValue)?;
     if found.is_mirrored() {
         host_work::may_wait()?;
-        // The work of a dead worker is over.
-        let _ = found.context.synchronize();
+        // Any context's kernels may be using it. The work of a dead worker is over.
+        for context in Context::registry().all() {
+            let _ = context.synchronize();
+        }
     }
     if kind == Kind::Registered {
         Allocation::leave(found.device_address(start), Kind::Alias)?;

@@ -87,7 +87,7 @@ pub(super) fn is_exposed(address: Address) -> bool {
 }
 
 /// Whether any memory is exposed.
-pub(super) fn is_in_use() -> bool {
+pub(crate) fn is_in_use() -> bool {
     EXPOSED.load(Ordering::Acquire) > 0
 }
 
