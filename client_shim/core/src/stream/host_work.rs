@@ -106,10 +106,19 @@ impl Stream {
     /// Calls `function` when the stream gets here, and holds the stream until it returns. If the
     /// worker dies first, `function` is called with the sticky error.
     pub fn call_host(&self, function: impl FnOnce(Result) + Send + 'static) -> Result {
+        self.call_on(&FUNCTIONS, function)
+    }
+
+    /// Like [`call_host`](Self::call_host), on a thread of the caller's choice.
+    pub(crate) fn call_on(
+        &self,
+        lane: &'static Lane,
+        function: impl FnOnce(Result) + Send + 'static,
+    ) -> Result {
         let (worker, outstanding) = (self.context.worker.clone(), Outstanding::new());
         let hold = Arc::new(OnceLock::new());
         let number = hold.clone();
-        let on_turn = FUNCTIONS.defer(move |turn: std::result::Result<_, _>| {
+        let on_turn = lane.defer(move |turn: std::result::Result<_, _>| {
             // The program's static data may be gone once it exits.
             if crate::driver().is_ok() {
                 IN_HOST_FUNCTION.set(true);
