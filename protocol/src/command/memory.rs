@@ -89,6 +89,6 @@ pub struct Imported {
 }
 
 crate::messages! {
-    0x0580 => Exported,
-    0x0581 => Imported,
+    0x1580 => Exported,
+    0x1581 => Imported,
 }

@@ -1,6 +1,7 @@
 //! The parser and the index, on PTX written for the purpose.
 
 use telewarp_ptx::Operand::{self, *};
+use telewarp_ptx::texture::Descriptor;
 use telewarp_ptx::{Chunk, Constant, Error, Module, Statement, limits};
 
 const GRAMMAR: &str = include_str!("data/grammar.ptx");
@@ -130,12 +131,15 @@ fn variables_fill_one_block() {
         .map(|slot| (&*slot.name, slot.offset))
         .collect();
     let places = [
-        ("pairs", 16),
-        ("floats", 32),
-        ("pointers", 48),
-        ("masked", 72),
-        ("inner", 76),
+        ("pairs", 0),
+        ("floats", 16),
+        ("pointers", 32),
+        ("masked", 56),
+        ("inner", 60),
     ];
+    // They follow a texture reference, which is a whole descriptor, and a sampler.
+    let first = Descriptor::BYTES + 8;
+    let places = places.map(|(name, offset)| (name, first + offset));
     assert_eq!(slots[2..], places);
     assert!(variables.get("inner").is_none() && variables.get("elsewhere").is_none());
     let plain = module.function("plain").unwrap().id.pointer();
@@ -146,13 +150,19 @@ fn variables_fill_one_block() {
         [1.0, -0.5, f32::from_bits(0x7FC0_0001), 10.0]
             .map(f32::to_le_bytes)
             .as_flattened(),
-        [BASE + 36, BASE + 16, plain]
+        [BASE + first + 20, BASE + first, plain]
             .map(u64::to_le_bytes)
             .as_flattened(),
-        &[0x06, 0x13, 0, 0, 9, 0, 0, 0],
+        &[0x06, ((BASE + first + 256) >> 8) as u8, 0, 0, 9, 0, 0, 0],
     ]
     .concat();
-    assert_eq!(variables.contents(BASE), [Chunk { offset: 16, bytes }]);
+    assert_eq!(
+        variables.contents(BASE),
+        [Chunk {
+            offset: first,
+            bytes
+        }]
+    );
 }
 
 #[test]
