@@ -110,6 +110,9 @@ if [[ $1 == test ]]; then
   step cuda12 from_conda cuda-nvcc-impl=12.9.86
   step rocm6 from_conda hip-runtime-amd=6.3.3
   step etcd from_conda etcd=3.4.16
+  # Headers, and stubs to link with.
+  step cublas12 from_conda --no-deps libcublas-dev=12.9.2.10
+  step cublas13 from_conda --no-deps libcublas-dev=13.3.0.5
   step compilers from_wheels nvidia-{cuda-nvrtc,nvjitlink}{==13.5.79,-cu12==12.9.86}
 fi
 

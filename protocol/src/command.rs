@@ -369,6 +369,14 @@ pub struct Launch {
     pub arguments: Vec<u8>,
 }
 
+/// Calls a routine of one of the device's libraries.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct CallLibrary {
+    pub stream: StreamId,
+    /// One frame, of a message that the library's own crate defines.
+    pub request: Vec<u8>,
+}
+
 /// The worker's notice that it had a kernel translated, which no cache held.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Translated;
@@ -440,6 +448,7 @@ crate::messages! {
         0x0162 => UnloadModule,
         0x0163 => LoadKernel -> KernelFacts,
         0x0164 => Launch,
+        0x0170 => CallLibrary,
         0x1300 => SetGraphSteps,
         0x1301 => LaunchGraph,
         0x1302 => DestroyGraph,

@@ -19,4 +19,6 @@ pub struct DeviceInfo {
     pub pci_domain: u32,
     pub pci_bus: u32,
     pub pci_device: u32,
+    /// The optional libraries that its node serves, such as `blas`.
+    pub libraries: Vec<String>,
 }

@@ -92,6 +92,7 @@ fn commands() -> Vec<Sample> {
         sample(UnloadModule { module }),
         sample(LoadKernel { kernel, module, name: "k".into(), grid: [12, 13, 14], block: [15, 16, 17], dynamic_shared_bytes: 18, will_launch: true }),
         sample(KernelFacts { registers: 12, local_bytes: 13, ready_for_shared_bytes: [14, 15], resident_blocks: 16 }),
+        sample(CallLibrary { stream, request: data() }),
         sample(Launch { stream, kernel, grid: [12, 13, 14], block: [15, 16, 17], dynamic_shared_bytes: 18, cooperative: true, arguments: data() }),
         sample(WaitValue { stream, address, until: Until { wide: true, comparison: Comparison::NOR, value: 12 } }),
         sample(FollowContext { stream }),
@@ -113,7 +114,7 @@ fn control_calls() -> Vec<Sample> {
     let device = DeviceInfo {
         name: "GPU".into(), architecture: "gfx942".into(), uuid: [7; 16], memory_bytes: 8, compute_units: 9,
         clock_khz: 10, memory_clock_khz: 11, memory_bus_bits: 12, l2_cache_bytes: 13,
-        pci_domain: 14, pci_bus: 15, pci_device: 16,
+        pci_domain: 14, pci_bus: 15, pci_device: 16, libraries: vec!["blas".into()],
     };
     let share = DeviceShare { index: 7, memory_bytes: 8, compute_units: vec![9, 10] };
     let (token, name, labels) = (secret, || "node".to_owned(), || vec![Label { key: "k".into(), value: "v".into() }]);

@@ -271,5 +271,6 @@ fn device(index: u32) -> DeviceInfo {
         pci_domain: 0,
         pci_bus: index,
         pci_device: 0,
+        libraries: Vec::new(),
     }
 }

@@ -32,7 +32,15 @@ macro_rules! replayable {
 }
 
 // Any command that is not answered and has no bulk data can be listed here.
-replayable!(Branch, CopyMemory, Fill, Launch, WaitValue, Write);
+replayable!(
+    Branch,
+    CallLibrary,
+    CopyMemory,
+    Fill,
+    Launch,
+    WaitValue,
+    Write
+);
 
 /// The client's executable graphs.
 pub(super) struct Graphs<B: Backend> {

@@ -8,6 +8,7 @@ mod branch;
 mod event;
 mod graph;
 mod kernel;
+mod library;
 mod memory;
 mod mirror;
 mod stream;
@@ -144,6 +145,7 @@ impl<B: Backend> Dispatcher<B> {
             Command::UnloadModule(c) => self.unload_module(c),
             Command::LoadKernel(c) => self.load_kernel(c),
             Command::Launch(c) => self.launch(c),
+            Command::CallLibrary(c) => self.call_library(c),
             Command::SetGraphSteps(c) => self.graphs.set_steps(c),
             Command::LaunchGraph(c) => self.launch_graph(c),
             Command::DestroyGraph(c) => self.graphs.destroy(c),

@@ -1,0 +1,1 @@
+//! libhipblas.so: hipBLAS's C interface, computed on the host.

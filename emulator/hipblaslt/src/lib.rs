@@ -1,0 +1,1 @@
+//! libhipblaslt.so: hipBLASLt's C interface, computed on the host.

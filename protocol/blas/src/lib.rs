@@ -1,0 +1,1 @@
+//! BLAS routines, each described once for the client and the worker.
