@@ -1,0 +1,281 @@
+//! The client's side of a node's upload cache: which data goes as parts, and how.
+//!
+//! The node says once what it holds, so no upload asks and waits. Data that looks known is named by
+//! its digest. Other data is kept only if it is the first to go to its addresses: weights are
+//! written once, and a stream of batches overwrites its buffers.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, mpsc};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{Link, OnReply, Shared};
+use crate::Failure;
+use crate::command::{
+    CacheIndex, ContentKey, KeepPart, MAX_INLINE_BYTES, MAX_PART_BYTES, MIN_PART_BYTES, Mark,
+    PartData, PartId, RecallPart, TextPart, WritePart,
+};
+use crate::frame::Done;
+use crate::handle::{Address, ModuleId, StreamId};
+use crate::stats::Counter;
+
+/// A thread waits while this much is held in one [`Place`].
+const MAX_HELD_BYTES: usize = 32 << 20;
+
+/// What a link knows of its node's cache, and the parts that are under way.
+pub(super) struct Cache {
+    policy: Mutex<Policy>,
+    held: Mutex<HashMap<Place, usize>>,
+    released: Condvar,
+}
+
+/// Where the bytes of a part wait.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    /// Here, in case their recall misses.
+    Client,
+    /// On their way into the cache.
+    Agent,
+    /// In the worker, for their turn in a stream.
+    Stream(StreamId),
+}
+
+/// Counts bytes as held until it is dropped, which an answer or the link's failure does.
+struct Held(Arc<Shared>, Place, usize);
+
+/// How a part gets its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Source {
+    Cache,
+    Client,
+}
+
+#[derive(Default)]
+struct Policy {
+    marks: HashSet<Mark>,
+    /// How much more this process may have kept. What is larger than the cache would otherwise push
+    /// out its own beginning, and never hit.
+    room: u64,
+    /// The end of each range that has had its first upload, by its start.
+    written: BTreeMap<u64, u64>,
+    last_part: u64,
+}
+
+impl Policy {
+    /// Names a part for `data`, unless that had better be sent plainly.
+    fn choose(&mut self, data: &[u8], to: Option<Address>) -> Option<(PartId, Source)> {
+        let bytes = data.len() as u64;
+        if data.len() < MIN_PART_BYTES || (self.room < bytes && self.marks.is_empty()) {
+            return None;
+        }
+        let is_first = to.is_none_or(|to| self.is_first_write(to.0, bytes));
+        let source = if self.marks.contains(&Mark::of(data)) {
+            Source::Cache
+        } else if is_first && bytes <= self.room {
+            Source::Client
+        } else {
+            return None;
+        };
+        if is_first {
+            self.room = self.room.saturating_sub(bytes);
+        }
+        self.last_part += 1;
+        Some((PartId(self.last_part), source))
+    }
+
+    fn is_first_write(&mut self, start: u64, bytes: u64) -> bool {
+        let end = start.saturating_add(bytes);
+        let before = self.written.range(..end).next_back();
+        let is_first = before.is_none_or(|(_, &its_end)| its_end <= start);
+        if is_first {
+            self.written.insert(start, end);
+        }
+        is_first
+    }
+}
+
+impl Cache {
+    pub fn new(index: CacheIndex) -> Self {
+        Self {
+            policy: Mutex::new(Policy {
+                marks: index.marks.into_iter().collect(),
+                room: index.capacity,
+                ..Policy::default()
+            }),
+            held: Mutex::default(),
+            released: Condvar::new(),
+        }
+    }
+
+    /// Waits until at most `most` bytes are held in `place`, and says whether it had to.
+    fn wait_until(&self, place: Place, most: usize) -> bool {
+        let (mut held, mut waited) = (self.held.lock(), false);
+        while held.get(&place).is_some_and(|&bytes| bytes > most) {
+            self.released.wait(&mut held);
+            waited = true;
+        }
+        waited
+    }
+}
+
+impl Held {
+    fn new(shared: &Arc<Shared>, place: Place, bytes: usize) -> Self {
+        *shared.cache.held.lock().entry(place).or_default() += bytes;
+        Self(shared.clone(), place, bytes)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        let Self(shared, place, bytes) = self;
+        let mut held = shared.cache.held.lock();
+        if let Some(left) = held.remove(place).filter(|all| all > bytes) {
+            held.insert(*place, left - *bytes);
+        }
+        shared.cache.released.notify_all();
+    }
+}
+
+impl Link {
+    /// Copies `data` to the device in stream order, and returns as soon as `data` has been read.
+    ///
+    /// The worker takes bulk data only when its stream gets there, and the connection buffers a
+    /// bounded amount. So while a [`Hold`](crate::command::Hold) or a
+    /// [`PendingUpload`](super::PendingUpload) may be ahead of a large upload, first wait for the
+    /// stream: else the data behind them could crowd out what they wait for.
+    pub fn upload(&self, stream: StreamId, address: Address, data: &[u8]) -> Result<(), Failure> {
+        let (cache, place) = (&self.shared.cache, Place::Stream(stream));
+        let send_plainly = |start: usize, end: usize| {
+            // Bulk data could crowd out the bytes that a miss ahead of it calls for.
+            if end - start > MAX_INLINE_BYTES && cache.wait_until(Place::Client, 0) {
+                self.shared.counters.add(Counter::RoundTrips, 1);
+            }
+            self.upload_plainly(stream, address.offset(start as u64), &data[start..end])
+        };
+        let mut sent = 0;
+        for (piece, start) in (data.chunks(MAX_PART_BYTES)).zip((0..).step_by(MAX_PART_BYTES)) {
+            let address = address.offset(start as u64);
+            let Some((part, source)) = cache.policy.lock().choose(piece, Some(address)) else {
+                continue;
+            };
+            if sent < start {
+                send_plainly(sent, start)?;
+            }
+            // A small upload never waits for its stream, which the program may be holding.
+            if data.len() > MAX_INLINE_BYTES {
+                cache.wait_until(place, MAX_HELD_BYTES);
+            }
+            self.fill(part, source, piece, ())?;
+            let command = WritePart {
+                part,
+                stream,
+                address,
+                bytes: piece.len() as u32,
+            };
+            let held = Held::new(&self.shared, place, piece.len());
+            self.request(&command, |_| drop(held))?;
+            sent = start + piece.len();
+        }
+        if sent < data.len() || data.is_empty() {
+            send_plainly(sent, data.len())?;
+        }
+        Ok(())
+    }
+
+    /// Sends a module's PTX, ahead of its `LoadModule`. Through the cache, that is one round trip.
+    pub fn send_module_text(&self, module: ModuleId, text: &[u8]) -> Result<(), Failure> {
+        let (unfilled, all_filled) = mpsc::channel::<()>();
+        let mut pieces = Vec::new();
+        for piece in text.chunks(MAX_PART_BYTES) {
+            let choice = self.shared.cache.policy.lock().choose(piece, None);
+            if let Some((part, source)) = choice {
+                self.fill(part, source, piece, unfilled.clone())?;
+            }
+            pieces.push((piece, choice.map(|(part, _)| part)));
+        }
+        if pieces.iter().any(|(_, part)| part.is_some()) {
+            self.shared.counters.add(Counter::RoundTrips, 1);
+            // Nothing is ever sent: this ends when the last sender is dropped.
+            drop(unfilled);
+            let _ = all_filled.recv();
+        }
+        pieces.into_iter().try_for_each(|(piece, part)| match part {
+            Some(part) => self.send(&TextPart { part, module }).map(drop),
+            None => self.send_text_plainly(module, piece),
+        })
+    }
+
+    /// Has the worker fill a part with `data`. `witness` is dropped once it has, or never will.
+    fn fill(
+        &self,
+        part: PartId,
+        source: Source,
+        data: &[u8],
+        witness: impl Send + 'static,
+    ) -> Result<(), Failure> {
+        let shared = &self.shared;
+        if source == Source::Client {
+            shared.wait_for_room();
+            shared.cache.wait_until(Place::Agent, MAX_HELD_BYTES);
+            let held = Held::new(shared, Place::Agent, data.len());
+            return shared.supply(part, data, (held, witness));
+        }
+        shared.cache.wait_until(Place::Client, MAX_HELD_BYTES);
+        let (data, held) = (data.to_vec(), Held::new(shared, Place::Client, data.len()));
+        let (key, shared) = (ContentKey::of(&data), shared.clone());
+        let on_reply = move |reply: Result<Done, Failure>| {
+            if reply.is_err() {
+                // Data that only resembles what is kept is not hashed again and again.
+                shared.cache.policy.lock().marks.remove(&key.mark);
+                // This fails only with the link, which every later call reports.
+                drop(shared.supply(part, &data, (held, witness)));
+            }
+        };
+        self.request(&RecallPart { part, key }, on_reply).map(drop)
+    }
+}
+
+impl Shared {
+    /// Sends a part's bytes. This never blocks, so the network thread can call it.
+    fn supply(
+        &self,
+        part: PartId,
+        data: &[u8],
+        witness: impl Send + 'static,
+    ) -> Result<(), Failure> {
+        for data in data.chunks(MAX_INLINE_BYTES).map(Vec::from) {
+            self.enqueue(&PartData { part, data }, None)?;
+        }
+        let on_reply: OnReply = Box::new(|_| drop(witness));
+        self.enqueue(&KeepPart { part }, Some(on_reply)).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_first_writes_are_kept_and_only_as_many_as_fit() {
+        const BYTES: u64 = MIN_PART_BYTES as u64;
+        let data = |byte| [byte; MIN_PART_BYTES];
+        let cache = Cache::new(CacheIndex {
+            capacity: 3 * BYTES,
+            marks: vec![Mark::of(&data(9))],
+        });
+        let steps = [
+            (1, BYTES, Some(Source::Client)),
+            (2, BYTES, None),
+            (3, 1, None),
+            (4, 2 * BYTES - 1, None),
+            (9, BYTES, Some(Source::Cache)),
+            (5, 0, Some(Source::Client)),
+            (9, 2 * BYTES, Some(Source::Cache)),
+            (6, 3 * BYTES, None),
+        ];
+        for (byte, to, expected) in steps {
+            let choice = cache.policy.lock().choose(&data(byte), Some(Address(to)));
+            assert_eq!(choice.map(|(_, source)| source), expected, "{byte} at {to}");
+        }
+    }
+}
