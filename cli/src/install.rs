@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use telewarp_node::{Config, Runtime, Translator};
+use telewarp_node::{Config, Runtime, Translator, Uploads};
 use telewarp_translator::Toolchain;
 use telewarp_translator::cache::Cache;
 
@@ -66,6 +66,8 @@ impl Install {
             require_confinement: false,
             runtime,
             translator: Arc::new(self.translator(cache)),
+            // On loopback, sending data costs less than keeping it.
+            uploads: Self::uploads(cache, 0),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             worker_ports: 0..=0,
         })
@@ -75,6 +77,11 @@ impl Install {
     pub fn translator(&self, cache: Option<&Path>) -> Translator {
         let cache = cache.map_or_else(Cache::default_dir, PathBuf::from);
         Translator::new(self.llvm_hints(), cache)
+    }
+
+    /// A node's upload caches, of `bytes` in all, beside those of its translator.
+    pub fn uploads(cache: Option<&Path>, bytes: u64) -> Arc<Uploads> {
+        Uploads::new(&cache.map_or_else(Cache::default_dir, PathBuf::from), bytes)
     }
 
     /// `make build` leaves a link to the LLVM that its set-up chose.

@@ -40,6 +40,11 @@ pub struct Args {
     #[arg(value_parser = values::ports)]
     worker_ports: RangeInclusive<u16>,
 
+    /// The disk space for large uploads that need not be sent again; 0 keeps none
+    #[arg(long, value_name = "SIZE", default_value = "32GiB")]
+    #[arg(value_parser = values::size_or_zero)]
+    upload_cache: u64,
+
     /// Refuse to start if this machine cannot confine workers in full
     #[arg(long)]
     require_confinement: bool,
@@ -74,6 +79,7 @@ async fn join(args: Args) -> Result<Member> {
         listen: args.listen,
         worker_ports: args.worker_ports,
         require_confinement: args.require_confinement,
+        uploads: Install::uploads(args.cache.folder(), args.upload_cache),
         ..install.node(runtime, args.cache.folder())?
     };
     let translator = config.translator.clone();

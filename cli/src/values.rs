@@ -28,6 +28,15 @@ pub fn size(text: &str) -> Result<u64, String> {
     fits.then_some(bytes as u64).ok_or_else(wrong)
 }
 
+/// Reads a [`size`], or 0.
+pub fn size_or_zero(text: &str) -> Result<u64, String> {
+    if text.trim() == "0" {
+        Ok(0)
+    } else {
+        size(text)
+    }
+}
+
 /// Writes a size in the largest unit that it fills, to one decimal place.
 pub fn show_size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog(1024) as usize).min(PREFIXES.len());

@@ -13,6 +13,7 @@
 mod graph;
 mod memory;
 mod mirror;
+mod parts;
 mod waits;
 
 use rkyv::{Archive, Deserialize, Serialize};
@@ -20,6 +21,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 pub use self::graph::*;
 pub use self::memory::*;
 pub use self::mirror::{BeginKernels, EndKernels, ForgetMirror, Patch, Span, WatchMirror};
+pub use self::parts::*;
 pub use self::waits::{Comparison, FollowContext, LeadContext, Until, WaitValue};
 use crate::credentials::Secret;
 use crate::frame::Done;
@@ -461,6 +463,11 @@ crate::messages! {
         0x1600 => WaitValue,
         0x1601 => FollowContext,
         0x1602 => LeadContext,
+        0x1700 => RecallPart -> Done,
+        0x1701 => PartData,
+        0x1702 => KeepPart -> Done,
+        0x1703 => WritePart -> Done,
+        0x1704 => TextPart,
     }
 }
 

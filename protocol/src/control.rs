@@ -9,6 +9,7 @@ use std::fmt;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
+use crate::command::CacheIndex;
 use crate::credentials::{Fingerprint, Secret, Ticket};
 use crate::device::DeviceInfo;
 use crate::frame::Done;
@@ -68,6 +69,7 @@ pub struct WorkerContact {
     pub fingerprint: Fingerprint,
     pub secret: Secret,
     pub devices: Vec<DeviceInfo>,
+    pub cache: CacheIndex,
 }
 
 /// Asks a node about a session's devices there, and starts no worker.

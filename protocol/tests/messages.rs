@@ -87,6 +87,11 @@ fn commands() -> Vec<Sample> {
         sample(MeasureEvents { start: event, end: EventId(12) }),
         sample(Elapsed { milliseconds: 1.5 }),
         sample(DestroyEvent { event }),
+        sample(RecallPart { part: PartId(7), key: ContentKey::of(&Vec::from_iter(0..=255)) }),
+        sample(PartData { part: PartId(7), data: data() }),
+        sample(KeepPart { part: PartId(7) }),
+        sample(WritePart { part: PartId(7), stream, address, bytes: 8 }),
+        sample(TextPart { part: PartId(7), module }),
         sample(ModuleText { module, text: data() }),
         sample(LoadModule { module, context, variables: address }),
         sample(UnloadModule { module }),
@@ -140,7 +145,7 @@ fn control_calls() -> Vec<Sample> {
         sample(Attach { session, secret }),
         sample(Describe { session, secret }),
         sample(Description { devices: vec![device.clone()], free_bytes: vec![6] }),
-        sample(WorkerContact { port: 4, fingerprint, secret, devices: vec![device] }),
+        sample(WorkerContact { port: 4, fingerprint, secret, devices: vec![device], cache: CacheIndex { capacity: 5, marks: vec![Mark(6)] } }),
         sample(SessionAccess { session, nodes: vec![NodeAccess { address: address(), fingerprint, secret }] }),
     ]
 }

@@ -22,6 +22,7 @@ mod real_hip;
 mod run;
 mod services;
 mod translate;
+mod upload_cache;
 
 use std::ffi::OsStr;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! One translation cache for each tenant, within one bound for them all.
+//! One cache for each tenant, of translations or of uploads, within one bound for them all.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use telewarp_translator::cache::Cache;
 const FOLDER_PREFIX: &str = "tenant-";
 
 /// Trimming lists every folder, so it is done first, and then after each such part of the bound.
-const TRIMS_PER_CAPACITY: u64 = 16;
+pub(crate) const TRIMS_PER_CAPACITY: u64 = 16;
 
 /// A folder of tenants' caches.
 pub(crate) struct Caches {
@@ -33,7 +33,7 @@ impl Caches {
         Cache::open(self.folder_of(tenant)).with_capacity(self.capacity)
     }
 
-    fn folder_of(&self, tenant: &str) -> PathBuf {
+    pub fn folder_of(&self, tenant: &str) -> PathBuf {
         let name = blake3::hash(tenant.as_bytes());
         self.folder.join(format!("{FOLDER_PREFIX}{name}"))
     }
@@ -68,13 +68,14 @@ impl Caches {
     }
 }
 
-struct Listing {
+/// The files of one cache.
+pub(crate) struct Listing {
     bytes: u64,
-    newest_first: Vec<(SystemTime, u64, PathBuf)>,
+    pub newest_first: Vec<(SystemTime, u64, PathBuf)>,
 }
 
 impl Listing {
-    fn of(folder: PathBuf) -> Self {
+    pub fn of(folder: PathBuf) -> Self {
         let describe = |file: fs::DirEntry| {
             let facts = file.metadata().ok()?;
             Some((facts.modified().ok()?, facts.len(), file.path()))

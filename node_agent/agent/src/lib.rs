@@ -2,7 +2,7 @@
 //!
 //! It admits sessions that show a ticket, starts a confined worker for each of their processes, and
 //! does for workers what they cannot be trusted with: it keeps the accounts of device memory,
-//! and it alone translates kernels and writes the cache. It never loads a GPU's runtime itself.
+//! and it alone translates kernels and writes the caches. It never loads a GPU's runtime itself.
 
 mod caches;
 mod confinement;
@@ -14,9 +14,11 @@ mod node;
 mod runtime;
 mod session;
 mod translate;
+mod uploads;
 mod worker;
 
 pub use member::{Member, Profile};
 pub use node::{Config, Node};
 pub use runtime::Runtime;
 pub use translate::Translator;
+pub use uploads::Uploads;

@@ -22,7 +22,7 @@ use crate::confinement::Confinement;
 use crate::lobby::{self, Lobby, Standing};
 use crate::session::{Session, Sessions, session_ended};
 use crate::worker::Worker;
-use crate::{Runtime, Translator};
+use crate::{Runtime, Translator, Uploads};
 
 /// How long the end of a session waits for the pool to hear of it.
 const REPORT_TIME: Duration = Duration::from_secs(2);
@@ -37,6 +37,7 @@ pub struct Config {
     pub require_confinement: bool,
     pub runtime: Runtime,
     pub translator: Arc<Translator>,
+    pub uploads: Arc<Uploads>,
     /// Where the agent listens. Workers listen on the same host.
     pub listen: SocketAddr,
     /// The ports that workers may take. `0..=0` is any.
@@ -234,6 +235,11 @@ impl Node {
             devices: shares.len() as u32,
         };
         let mut account = session.open_account()?;
+        let uploads = self.config.uploads.of(&session.terms.tenant);
+        let index = tokio::task::spawn_blocking({
+            let uploads = uploads.clone();
+            move || uploads.index()
+        });
         let worker = self.spawn_worker(&session).await?;
         // A runtime that hangs as it starts must not keep the session from ending.
         let (worker, listening) = tokio::select! {
@@ -245,6 +251,7 @@ impl Node {
             fingerprint: listening.fingerprint,
             secret: order.secret,
             devices,
+            cache: index.await.unwrap_or_default(),
         };
         let stop = async {
             if responder.send(&contact).await.is_ok() {
@@ -257,7 +264,7 @@ impl Node {
         };
         let meter = self.confinement.meter(&self.config, shares);
         Err(worker
-            .serve(&mut account, meter, &self.config.translator, stop)
+            .serve(&mut account, meter, &self.config.translator, &uploads, stop)
             .await)
     }
 

@@ -6,14 +6,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
-use telewarp_protocol::command::Translated;
+use telewarp_protocol::command::{ContentKey, Translated};
 use telewarp_protocol::frame::{self, Call, Frame, FrameReader};
 use telewarp_protocol::handle::Number;
 use telewarp_protocol::{Failure, FailureKind};
 use tokio::net::unix::OwnedReadHalf;
 
 use crate::client::Outgoing;
-use crate::local::{self, Balance, Charge, Piece, Recall, Refund, Translate, Translation};
+use crate::local::{
+    self, Balance, Charge, FetchUpload, KeepUpload, Piece, Recall, Refund, Translate, Translation,
+};
 
 type OnReply = Box<dyn FnOnce(Frame<'_>, Vec<u8>) + Send>;
 
@@ -66,6 +68,16 @@ impl Agent {
     /// How much of the session's share of a device is left.
     pub(crate) fn balance(&self, device: u32) -> Result<u64, Failure> {
         Ok(self.call(&Balance { device }, &[])?.0.0)
+    }
+
+    /// Offers bytes to the tenant's upload cache.
+    pub(crate) fn keep_upload(&self, data: &[u8]) -> Result<(), Failure> {
+        self.call(&KeepUpload, data).map(drop)
+    }
+
+    /// Reads bytes from that cache.
+    pub(crate) fn fetch_upload(&self, key: ContentKey) -> Result<Vec<u8>, Failure> {
+        Ok(self.call(&FetchUpload(key), &[])?.1)
     }
 
     fn call<C: Call>(&self, call: &C, attachment: &[u8]) -> Result<(C::Reply, Vec<u8>), Failure> {

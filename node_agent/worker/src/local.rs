@@ -8,7 +8,7 @@
 use std::net::IpAddr;
 
 use rkyv::{Archive, Deserialize, Serialize};
-use telewarp_protocol::command::MAX_INLINE_BYTES;
+use telewarp_protocol::command::{ContentKey, MAX_INLINE_BYTES};
 use telewarp_protocol::credentials::Secret;
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::{self, Done};
@@ -92,6 +92,14 @@ pub struct Translation {
     pub cached: bool,
 }
 
+/// Offers the attached bytes to the tenant's upload cache.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct KeepUpload;
+
+/// Asks for bytes of that cache, which come attached to the answer. It fails with `NOT_FOUND`.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct FetchUpload(pub ContentKey);
+
 telewarp_protocol::messages! {
     /// The agent's first message.
     pub enum Order {
@@ -109,6 +117,8 @@ telewarp_protocol::messages! {
         0xf103 => Balance -> Remaining,
         0xf104 => Translate -> Translation,
         0xf105 => Recall -> Translation,
+        0xf106 => KeepUpload -> Done,
+        0xf107 => FetchUpload -> Done,
     }
 }
 

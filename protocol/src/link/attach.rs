@@ -8,6 +8,7 @@ use tokio::runtime;
 use tokio::sync::Notify;
 
 use super::addresses::Reservation;
+use super::cache::Cache;
 use super::pump::Streams;
 use super::{Link, Shared};
 use crate::command::Hello;
@@ -132,7 +133,7 @@ async fn connect(
         secret: node.secret,
     };
     let mut epitaph = rpc::begin(&agent, &attach).await?;
-    let contact: WorkerContact = epitaph.expect().await?.decode_reply()?;
+    let mut contact: WorkerContact = epitaph.expect().await?.decode_reply()?;
     let mut address = agent.remote_address();
     address.set_port(contact.port);
     let worker = dialer.connect_to(address, contact.fingerprint).await?;
@@ -141,6 +142,7 @@ async fn connect(
         outbox: Mutex::default(),
         filled: Notify::new(),
         drained: Condvar::new(),
+        cache: Cache::new(std::mem::take(&mut contact.cache)),
         downloads: Mutex::default(),
         printed: Default::default(),
         on_patch: Default::default(),

@@ -12,6 +12,7 @@
 
 mod addresses;
 mod attach;
+mod cache;
 mod patches;
 mod printed;
 mod pump;
@@ -54,6 +55,7 @@ struct Shared {
     filled: Notify,
     /// Wakes the threads that wait for room in the outbox.
     drained: Condvar,
+    cache: cache::Cache,
     downloads: transfer::Downloads,
     printed: printed::Inbox,
     on_patch: OnceLock<patches::OnPatch>,

@@ -36,12 +36,13 @@ impl PendingUpload {
 }
 
 impl Link {
-    /// Copies `data` to the device in stream order, and returns as soon as `data` has been read.
-    ///
-    /// The worker takes bulk data only when its stream gets there, and the connection buffers a
-    /// bounded amount. So while a [`Hold`] or a [`PendingUpload`] may be ahead of a large upload,
-    /// first wait for the stream: else the data behind them could crowd out what they wait for.
-    pub fn upload(&self, stream: StreamId, address: Address, data: &[u8]) -> Result<(), Failure> {
+    /// Does an [`upload`](Self::upload) without the cache.
+    pub(super) fn upload_plainly(
+        &self,
+        stream: StreamId,
+        address: Address,
+        data: &[u8],
+    ) -> Result<(), Failure> {
         if data.len() > MAX_INLINE_BYTES {
             let command = upload(stream, address, data.len());
             return self.shared.send_bulk(data, || self.send(&command));
@@ -67,8 +68,8 @@ impl Link {
         Ok(PendingUpload { shared, number })
     }
 
-    /// Sends a module's PTX, ahead of its `LoadModule`.
-    pub fn send_module_text(&self, module: ModuleId, text: &[u8]) -> Result<(), Failure> {
+    /// Sends some of a module's PTX without the cache.
+    pub(super) fn send_text_plainly(&self, module: ModuleId, text: &[u8]) -> Result<(), Failure> {
         for piece in text.chunks(MAX_INLINE_BYTES) {
             let text = piece.to_vec();
             self.send(&ModuleText { module, text })?;

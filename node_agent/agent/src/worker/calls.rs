@@ -10,7 +10,7 @@ use telewarp_protocol::frame::{self, Done, FrameReader, Payload, lost};
 use telewarp_protocol::handle::Number;
 use telewarp_protocol::{Failure, FailureKind};
 use telewarp_translator::cache::Digest;
-use telewarp_worker::local::{self, Remaining, Translation, WorkerCall};
+use telewarp_worker::local::{self, Remaining, WorkerCall};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::task::JoinSet;
@@ -18,9 +18,10 @@ use tokio::task::JoinSet;
 use crate::Translator;
 use crate::session::Account;
 use crate::translate::Ptx;
+use crate::uploads::TenantUploads;
 
-/// How many translations one worker can have under way. Further calls wait in its socket.
-const MAX_TRANSLATIONS: usize = 4;
+/// How many translations and uses of the disk one worker can have under way. Further calls wait in its socket.
+const MAX_TASKS: usize = 4;
 
 /// Answers calls until the worker is gone, which is `UNREACHABLE`, or misbehaves.
 pub(super) async fn answer(
@@ -28,17 +29,18 @@ pub(super) async fn answer(
     answers: &mut OwnedWriteHalf,
     account: &Mutex<&mut Account>,
     translator: &Arc<Translator>,
+    uploads: &TenantUploads,
 ) -> Result<Infallible, Failure> {
-    let mut translations = JoinSet::new();
+    let mut tasks = JoinSet::new();
     let mut attachment = Vec::new();
     loop {
         let (number, call) = tokio::select! {
-            frame = calls.expect(), if translations.len() < MAX_TRANSLATIONS => {
+            frame = calls.expect(), if tasks.len() < MAX_TASKS => {
                 let frame = frame?;
                 (frame.number, WorkerCall::decode(&frame)?)
             }
-            Some(translated) = translations.join_next() => {
-                let answer: Vec<u8> = translated.map_err(|e| FailureKind::INTERNAL.because(e))?;
+            Some(finished) = tasks.join_next() => {
+                let answer: Vec<u8> = finished.map_err(|e| FailureKind::INTERNAL.because(e))?;
                 answers.write_all(&answer).await.map_err(lost)?;
                 continue;
             }
@@ -46,7 +48,7 @@ pub(super) async fn answer(
         let mut start = |ptx, request| {
             let tenant = account.lock().tenant().to_owned();
             let job = translator.clone().translate(tenant, ptx, request);
-            translations.spawn(async move { translation_reply(number, job.await) });
+            tasks.spawn(async move { reply_with_attachment(number, job.await) });
         };
         let answer = match call {
             WorkerCall::Charge(c) => reply(
@@ -75,6 +77,23 @@ pub(super) async fn answer(
                 start(Ptx::Digest(Digest(recall.digest)), recall.request);
                 continue;
             }
+            WorkerCall::KeepUpload(_) => {
+                let (uploads, data) = (uploads.clone(), std::mem::take(&mut attachment));
+                tasks.spawn_blocking(move || {
+                    uploads.keep(&data);
+                    reply(number, Ok(Done))
+                });
+                continue;
+            }
+            WorkerCall::FetchUpload(call) => {
+                let uploads = uploads.clone();
+                tasks.spawn_blocking(move || {
+                    let miss = || FailureKind::NOT_FOUND.because("the data is not in the cache");
+                    let data = uploads.fetch(call.0).ok_or_else(miss);
+                    reply_with_attachment(number, data.map(|data| (Done, data)))
+                });
+                continue;
+            }
         };
         answers.write_all(&answer).await.map_err(lost)?;
     }
@@ -86,11 +105,14 @@ fn reply<R: Payload>(number: Number, outcome: Result<R, Failure>) -> Vec<u8> {
     answer
 }
 
-fn translation_reply(number: Number, outcome: Result<(Translation, Vec<u8>), Failure>) -> Vec<u8> {
+fn reply_with_attachment<R: Payload>(
+    number: Number,
+    outcome: Result<(R, Vec<u8>), Failure>,
+) -> Vec<u8> {
     let mut answer = Vec::new();
-    let outcome = outcome.map(|(translation, code_object)| {
-        local::attach(number, &code_object, &mut answer);
-        translation
+    let outcome = outcome.map(|(reply, attachment)| {
+        local::attach(number, &attachment, &mut answer);
+        reply
     });
     frame::encode_reply(number, &outcome, &mut answer);
     answer

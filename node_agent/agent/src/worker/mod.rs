@@ -20,6 +20,7 @@ pub(crate) use self::meter::Meter;
 use crate::Translator;
 use crate::job::{Job, Process};
 use crate::session::Account;
+use crate::uploads::TenantUploads;
 
 /// How long a GPU's runtime may take to start. ROCm needs seconds on a server with many GPUs.
 const START_TIME: Duration = Duration::from_secs(60);
@@ -79,6 +80,7 @@ impl Worker {
         account: &mut Account,
         meter: Meter,
         translator: &Arc<Translator>,
+        uploads: &TenantUploads,
         stop: impl Future<Output = Failure>,
     ) -> Failure {
         let account = &Mutex::new(account);
@@ -87,6 +89,7 @@ impl Worker {
             &mut self.to_worker,
             account,
             translator,
+            uploads,
         );
         let reason = tokio::select! {
             reason = stop => reason,

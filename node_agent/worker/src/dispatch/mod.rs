@@ -11,6 +11,7 @@ mod kernel;
 mod library;
 mod memory;
 mod mirror;
+mod parts;
 mod stream;
 mod table;
 mod transfer;
@@ -33,6 +34,7 @@ use self::graph::Graphs;
 use self::kernel::Programs;
 use self::memory::Memory;
 use self::mirror::Mirrors;
+use self::parts::Parts;
 use self::stream::Streams;
 use self::table::Table;
 use crate::client::Client;
@@ -53,6 +55,7 @@ pub(crate) struct Dispatcher<B: Backend> {
     graphs: Graphs<B>,
     memory: Memory<B>,
     mirrors: Arc<Mirrors<B>>,
+    parts: Parts,
     programs: Programs<B>,
 }
 
@@ -75,6 +78,7 @@ impl<B: Backend> Dispatcher<B> {
             events: Table::new(MAX_EVENTS),
             graphs: Graphs::default(),
             memory: Memory::default(),
+            parts: Parts::default(),
             programs: Programs::default(),
         }
     }
@@ -125,6 +129,11 @@ impl<B: Backend> Dispatcher<B> {
             Command::Write(c) => self.write(c),
             Command::Read(c) => self.read(c),
             Command::Upload(c) => self.upload(c),
+            Command::RecallPart(c) => self.recall_part(c),
+            Command::PartData(c) => self.parts.add_data(c),
+            Command::KeepPart(c) => self.keep_part(c),
+            Command::WritePart(c) => self.write_part(c),
+            Command::TextPart(c) => self.text_part(c),
             Command::Download(c) => self.download(c),
             Command::CopyMemory(c) => self.copy(c),
             Command::Fill(c) => self.fill(c),

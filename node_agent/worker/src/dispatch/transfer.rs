@@ -131,7 +131,7 @@ impl<B: Backend> Dispatcher<B> {
     }
 
     /// Checks a bulk copy, and cuts it into pieces that fit a staging buffer.
-    fn pieces(
+    pub(super) fn pieces(
         &self,
         address: Address,
         bytes: u64,
