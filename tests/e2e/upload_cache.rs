@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::Value;
 use telewarp_tests::pool::{Pool, Server, User};
@@ -41,16 +42,7 @@ impl Site {
     }
 
     fn run_as(&self, user: &User, what: &str, number: &str) -> Cost {
-        let file = self.folder.path().join("stats.json");
-        let program = program::cc(&program::named("uploads.c"), &[]);
-        let mut command = user.run(&["--stats", file.to_str().unwrap()], program);
-        let finished = Finished::from(command.args([what, number]));
-        let uploaded: u64 = finished.success().trim().parse().unwrap();
-        let stats: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
-        Cost {
-            percent: 100 * stats["bytes_sent"].as_u64().unwrap() / uploaded,
-            round_trips: stats["round_trips"].as_u64().unwrap(),
-        }
+        cost(user.command(&["run"]), [what, number])
     }
 
     fn run(&self, what: &str, number: &str) -> Cost {
@@ -62,6 +54,21 @@ impl Site {
         let tenants = list(self.folder.path().join("uploads-v1"));
         let files = tenants.flat_map(|tenant| list(tenant.unwrap().path()));
         files.map(|file| file.unwrap().path()).collect()
+    }
+}
+
+/// Has a `telewarp run` start the program.
+fn cost(mut run: Command, arguments: [&str; 2]) -> Cost {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("stats.json");
+    let program = program::cc(&program::named("uploads.c"), &[]);
+    run.arg("--stats").arg(&file).arg("--").arg(program);
+    let finished = Finished::from(run.args(arguments));
+    let uploaded: u64 = finished.success().trim().parse().unwrap();
+    let stats: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+    Cost {
+        percent: 100 * stats["bytes_sent"].as_u64().unwrap() / uploaded,
+        round_trips: stats["round_trips"].as_u64().unwrap(),
     }
 }
 
@@ -136,4 +143,20 @@ fn a_small_cache_stays_within_its_bound_and_still_hits() {
         assert!((5 << 20..=8 << 20).contains(&sizes.sum::<u64>()));
     }
     assert!((40..70).contains(&site.run("model", "2").percent));
+}
+
+#[test]
+fn a_private_pool_has_a_cache_unless_told_otherwise() {
+    let folder = TempDir::new().unwrap();
+    let percent = |options: &[&str]| {
+        let mut run = telewarp_tests::telewarp();
+        run.env_remove("TELEWARP_UPLOAD_CACHE")
+            .env("TELEWARP_CACHE", folder.path());
+        run.arg("run").args(options);
+        cost(run, ["model", "1"]).percent
+    };
+    assert_eq!(
+        [&[][..], &[], &["--upload-cache", "0"]].map(percent),
+        [100, 0, 100]
+    );
 }
