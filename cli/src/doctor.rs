@@ -13,7 +13,7 @@ use telewarp_node::Runtime;
 use telewarp_protocol::pool::Label;
 
 use crate::install::Install;
-use crate::options::{CacheOption, PoolOptions};
+use crate::options::{NodeCaches, PoolOptions};
 use crate::{run, terminal, values};
 
 /// The one small kernel of a check without `--conformance`.
@@ -43,7 +43,7 @@ pub struct Args {
     label: Vec<Label>,
 
     #[command(flatten)]
-    cache: CacheOption,
+    cache: NodeCaches,
 
     #[command(flatten)]
     pool: PoolOptions,

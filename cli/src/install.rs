@@ -59,15 +59,20 @@ impl Install {
     }
 
     /// A node of this installation, on any free ports of loopback.
-    pub fn node(&self, runtime: Runtime, cache: Option<&Path>) -> Result<Config> {
+    pub fn node(
+        &self,
+        runtime: Runtime,
+        cache: Option<&Path>,
+        upload_bytes: u64,
+    ) -> Result<Config> {
+        let folder = cache.map_or_else(Cache::default_dir, PathBuf::from);
         Ok(Config {
             worker: self.file("lib/telewarp/worker-amd")?,
             keeper: self.file("lib/telewarp/keeper")?,
             require_confinement: false,
             runtime,
             translator: Arc::new(self.translator(cache)),
-            // On loopback, sending data costs less than keeping it.
-            uploads: Self::uploads(cache, 0),
+            uploads: Uploads::new(&folder, upload_bytes),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             worker_ports: 0..=0,
         })
@@ -77,11 +82,6 @@ impl Install {
     pub fn translator(&self, cache: Option<&Path>) -> Translator {
         let cache = cache.map_or_else(Cache::default_dir, PathBuf::from);
         Translator::new(self.llvm_hints(), cache)
-    }
-
-    /// A node's upload caches, of `bytes` in all, beside those of its translator.
-    pub fn uploads(cache: Option<&Path>, bytes: u64) -> Arc<Uploads> {
-        Uploads::new(&cache.map_or_else(Cache::default_dir, PathBuf::from), bytes)
     }
 
     /// `make build` leaves a link to the LLVM that its set-up chose.

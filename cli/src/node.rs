@@ -8,7 +8,7 @@ use telewarp_node::{Config, Member, Node, Profile, Runtime};
 use telewarp_protocol::pool::Label;
 
 use crate::install::Install;
-use crate::options::{CacheOption, PoolOptions};
+use crate::options::{NodeCaches, PoolOptions};
 use crate::service::Stop;
 use crate::{terminal, values};
 
@@ -40,11 +40,6 @@ pub struct Args {
     #[arg(value_parser = values::ports)]
     worker_ports: RangeInclusive<u16>,
 
-    /// The disk space for large uploads that need not be sent again; 0 keeps none
-    #[arg(long, value_name = "SIZE", default_value = "32GiB")]
-    #[arg(value_parser = values::size_or_zero)]
-    upload_cache: u64,
-
     /// Refuse to start if this machine cannot confine workers in full
     #[arg(long)]
     require_confinement: bool,
@@ -54,7 +49,7 @@ pub struct Args {
     warned: bool,
 
     #[command(flatten)]
-    cache: CacheOption,
+    cache: NodeCaches,
 
     #[command(flatten)]
     pool: PoolOptions,
@@ -79,8 +74,11 @@ async fn join(args: Args) -> Result<Member> {
         listen: args.listen,
         worker_ports: args.worker_ports,
         require_confinement: args.require_confinement,
-        uploads: Install::uploads(args.cache.folder(), args.upload_cache),
-        ..install.node(runtime, args.cache.folder())?
+        ..install.node(
+            runtime,
+            args.cache.place.folder(),
+            args.cache.server_upload_bytes(),
+        )?
     };
     let translator = config.translator.clone();
     let node = Node::start(config).await?;

@@ -75,6 +75,31 @@ impl CacheOption {
     }
 }
 
+/// The caches of a command that may start a node.
+#[derive(clap::Args)]
+pub struct NodeCaches {
+    #[command(flatten)]
+    pub place: CacheOption,
+
+    /// The disk space for large uploads, so that they are sent only once; 0 keeps none
+    /// [default: 32GiB for `node`, else 4GiB]
+    #[arg(long, value_name = "SIZE", help_heading = "Settings")]
+    #[arg(value_parser = values::size_or_zero)]
+    upload_cache: Option<u64>,
+}
+
+impl NodeCaches {
+    /// The upload cache's size on a server.
+    pub fn server_upload_bytes(&self) -> u64 {
+        self.upload_cache.unwrap_or(32 << 30)
+    }
+
+    /// Its size in a pool on the user's own machine.
+    pub fn local_upload_bytes(&self) -> u64 {
+        self.upload_cache.unwrap_or(4 << 30)
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Lifetime {
     /// How long the new token is good for, such as 12h or 30d [default: for ever]

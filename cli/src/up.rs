@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 
 use crate::local_pool::LocalPool;
-use crate::options::CacheOption;
+use crate::options::NodeCaches;
 use crate::service::Stop;
 use crate::settings;
 use crate::terminal::{self, counted, quoted};
@@ -39,7 +39,7 @@ pub struct Args {
     env_file: Option<PathBuf>,
 
     #[command(flatten)]
-    cache: CacheOption,
+    cache: NodeCaches,
 }
 
 pub async fn run(args: Args, log: LevelFilter, mut stop: Stop) -> Result<()> {
@@ -80,7 +80,11 @@ fn node_command(name: &str, args: &Args, log: LevelFilter, pool: &LocalPool) -> 
     command.args(["node", "--name", name, "--emulate", &args.gpus.to_string()]);
     command.args(["--listen", "127.0.0.1:0", "--worker-ports", "0"]);
     command.args(["--log", &log.to_string()]);
-    if let Some(cache) = args.cache.folder() {
+    command.args([
+        "--upload-cache",
+        &args.cache.local_upload_bytes().to_string(),
+    ]);
+    if let Some(cache) = args.cache.place.folder() {
         command.arg("--cache").arg(cache);
     }
     for variable in settings::variables_of("node") {

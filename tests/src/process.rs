@@ -23,6 +23,8 @@ pub fn telewarp() -> Command {
     // Cargo points this at its own build folders, where there is another libamdhip64.so.
     command.env_remove("LD_LIBRARY_PATH");
     command.env("TELEWARP_CACHE", kept("kernels"));
+    // What a program sends must not depend on what earlier tests sent.
+    command.env("TELEWARP_UPLOAD_CACHE", "0");
     command.env("TELEWARP_CONFIG", "/dev/null");
     command
 }

@@ -20,7 +20,7 @@ use self::private_pool::PrivatePool;
 use self::program::{CannotStart, Signals};
 use self::stats::Stats;
 use crate::install::Install;
-use crate::options::{CacheOption, PoolOptions};
+use crate::options::{NodeCaches, PoolOptions};
 use crate::{terminal, values};
 
 /// The exit status when Telewarp fails and not the program, as with `env` and `timeout`.
@@ -80,7 +80,7 @@ pub struct Args {
     preload: bool,
 
     #[command(flatten)]
-    cache: CacheOption,
+    cache: NodeCaches,
 
     #[command(flatten)]
     pool: PoolOptions,
@@ -96,7 +96,7 @@ impl Args {
         command: Vec<OsString>,
         model: Option<String>,
         label: Vec<Label>,
-        cache: CacheOption,
+        cache: NodeCaches,
         pool: PoolOptions,
     ) -> Self {
         Self {
@@ -154,7 +154,7 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
     let (pool, private_pool) = match args.pool.named()? {
         Some(pool) => (pool, None),
         None => {
-            let start = PrivatePool::start(&install, args.gpus, args.cache.folder());
+            let start = PrivatePool::start(&install, args.gpus, &args.cache);
             let private_pool = runtime.block_on(start)?;
             (private_pool.pool(), Some(private_pool))
         }

@@ -1,6 +1,5 @@
 //! The pool that `telewarp run` starts for itself, on loopback, when none is named.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,6 +10,7 @@ use tokio::task::JoinHandle;
 
 use crate::install::Install;
 use crate::local_pool::LocalPool;
+use crate::options::NodeCaches;
 use crate::terminal;
 
 /// A scheduler and one node, both in this process.
@@ -24,7 +24,7 @@ pub struct PrivatePool {
 
 impl PrivatePool {
     /// Starts the pool. If it has to emulate its GPUs, it has `gpus` of them.
-    pub async fn start(install: &Install, gpus: u32, cache: Option<&Path>) -> Result<Self> {
+    pub async fn start(install: &Install, gpus: u32, cache: &NodeCaches) -> Result<Self> {
         let (node, scheduler) =
             tokio::try_join!(start_node(install, gpus, cache), LocalPool::start())?;
         let pool = Pool::new(&scheduler.address(), &scheduler.admin_token().reveal())?;
@@ -58,9 +58,10 @@ impl PrivatePool {
 }
 
 /// Starts a node on this machine's AMD GPUs, or else on the emulator.
-async fn start_node(install: &Install, gpus: u32, cache: Option<&Path>) -> Result<Arc<Node>> {
+async fn start_node(install: &Install, gpus: u32, cache: &NodeCaches) -> Result<Arc<Node>> {
+    let config = |runtime| install.node(runtime, cache.place.folder(), cache.local_upload_bytes());
     let why = match Runtime::rocm() {
-        Ok(rocm) => match Node::start(install.node(rocm, cache)?).await {
+        Ok(rocm) => match Node::start(config(rocm)?).await {
             Ok(node) => return Ok(node),
             Err(failure) => failure.message,
         },
@@ -70,5 +71,5 @@ async fn start_node(install: &Install, gpus: u32, cache: Option<&Path>) -> Resul
         "running on the MI300X emulator, far slower than a GPU ({why})"
     ));
     let emulator = Runtime::emulator(install.emulator()?, gpus, "private");
-    Ok(Node::start(install.node(emulator, cache)?).await?)
+    Ok(Node::start(config(emulator)?).await?)
 }

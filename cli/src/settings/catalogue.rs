@@ -16,7 +16,7 @@ pub const SECTIONS: [&str; 3] = ["run", "scheduler", "node"];
 const LOG: &str = "log";
 
 /// The settings that are in no section, because commands share them.
-const SHARED: [&str; 5] = ["pool", "token", "token-file", "cache", LOG];
+const SHARED: [&str; 6] = ["pool", "token", "token-file", "cache", "upload-cache", LOG];
 
 /// Hidden options that are refused on the command line. Each has a twin that ends in `-file`.
 const SECRETS: [&str; 2] = ["token", "etcd-password"];
