@@ -1,0 +1,97 @@
+// Waits on streams that are idle, or have only uploads, which return without asking the node.
+#include "driver_check.h"
+#include <pthread.h>
+
+enum { INPUTS = 6 };
+
+static CUfunction add;
+static CUstream own;
+static CUdeviceptr words;
+static unsigned *pinned;
+
+static bool set_up(void) {
+  CUmodule module;
+  OK(load_add(&module, &add));
+  OK(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
+  OK(cuMemAlloc(&words, INPUTS * 4));
+  OK(cuMemAllocHost((void **)&pinned, INPUTS * 4));
+  return true;
+}
+
+// As an inference engine makes a token: two waits for each input, and several for the result.
+static bool steps(unsigned count) {
+  EXPECT(set_up());
+  for (unsigned step = 0; step < count; step++) {
+    for (unsigned input = 0; input < INPUTS; input++) {
+      *pinned = step * 1000 + input;
+      OK(cuStreamSynchronize(own));
+      OK(cuMemcpyHtoDAsync(words + input * 4, pinned, 4, CU_STREAM_PER_THREAD));
+      OK(cuStreamSynchronize(CU_STREAM_PER_THREAD));
+    }
+    OK(launch_add(add, words + 4, 7, own));
+    OK(cuMemcpyDtoHAsync(pinned, words, INPUTS * 4, own));
+    for (int wait = 0; wait < 3; wait++) {
+      OK(cuStreamSynchronize(own));
+      for (unsigned input = 0; input < INPUTS; input++)
+        EXPECT(pinned[input] == step * 1000 + input + (input == 1 ? 107 : 0));
+    }
+  }
+  return true;
+}
+
+static bool ten_steps(void) { return steps(10); }
+static bool thirty_steps(void) { return steps(30); }
+
+static bool an_upload_that_was_waited_for_is_done(void) {
+  enum { BYTES = 8 << 20 };
+  CUdeviceptr large;
+  unsigned *data = calloc(BYTES, 1);
+  EXPECT(set_up());
+  OK(cuMemAlloc(&large, BYTES));
+  data[BYTES / 4 - 1] = 42;
+  OK(cuMemcpyHtoDAsync(large, data, BYTES, own));
+  OK(cuStreamSynchronize(own));
+  data[BYTES / 4 - 1] = 0;
+  EXPECT(word_at(large + BYTES - 4) == 42);
+  OK(cuMemcpyHtoDAsync(large, data, BYTES, own));
+  OK(cuStreamSynchronize(own));
+  OK(cuStreamQuery(own));
+  free(data);
+  return true;
+}
+
+static void *launch_and_fetch(void *failed) {
+  *(bool *)failed = cuCtxSetCurrent(context) || launch_add(add, words, 1, own) ||
+                    cuMemcpyDtoHAsync(pinned, words, 4, own);
+  return NULL;
+}
+
+static bool a_wait_covers_the_work_of_other_threads(void) {
+  EXPECT(set_up());
+  OK(cuMemsetD32(words, 0, 1));
+  for (unsigned round = 1; round <= 3; round++) {
+    pthread_t thread;
+    bool failed;
+    OK(cuStreamSynchronize(own));
+    EXPECT(!pthread_create(&thread, NULL, launch_and_fetch, &failed));
+    EXPECT(!pthread_join(thread, NULL) && !failed);
+    OK(cuStreamSynchronize(own));
+    EXPECT(*pinned == round * 101);
+  }
+  return true;
+}
+
+static bool an_upload_follows_the_legacy_stream(void) {
+  unsigned zero = 0;
+  EXPECT(set_up());
+  OK(cuMemsetD32(words, 5, 1));
+  OK(launch_add(add, words, 1, CU_STREAM_LEGACY));
+  OK(cuMemcpyDtoHAsync(pinned, words, 4, CU_STREAM_LEGACY));
+  OK(cuMemcpyHtoDAsync(words + 4, &zero, 4, CU_STREAM_PER_THREAD));
+  OK(cuStreamSynchronize(CU_STREAM_PER_THREAD));
+  EXPECT(*pinned == 106);
+  return true;
+}
+
+MAIN(CASE(ten_steps), CASE(thirty_steps), CASE(an_upload_that_was_waited_for_is_done),
+     CASE(a_wait_covers_the_work_of_other_threads), CASE(an_upload_follows_the_legacy_stream))
