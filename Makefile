@@ -4,12 +4,13 @@ DIST := target/dist
 BUILT := target/release
 CARGO := cargo --locked
 PYTHON_TOOLS := .tools/python/bin
-APPS := ptx cupy triton numba
+APPS := ptx cupy triton numba llama
 # With caches of their own, which hold nothing that was compiled outside Telewarp.
 RUN_PYTHON := CUPY_CACHE_DIR=$(CURDIR)/target/apps/cupy TRITON_CACHE_DIR=$(CURDIR)/target/apps/triton \
 	$(DIST)/bin/telewarp run --gpus 2 -- .tools/python-apps/bin/python -B
+LLAMA := tests/apps/llama
 
-.PHONY: build demo test test-apps bench lint setup setup-test setup-python clean
+.PHONY: build demo llama test test-apps bench bench-llama lint setup setup-test setup-python clean
 
 ## A relocatable installation, in target/dist.
 build: setup
@@ -29,6 +30,11 @@ demo: build
 	.tools/cuda13/bin/nvcc examples/mandelbrot.cu -o target/mandelbrot
 	$(DIST)/bin/telewarp run -- target/mandelbrot
 
+## llama.cpp as it comes, in .tools/llama, and a small model for it, in target/apps/llama.
+llama: build
+	@infra/setup/setup.sh llama
+	PYTHONPATH=.tools/gguf .tools/converter/bin/python -B $(LLAMA)/models.py
+
 test: setup-test build
 	$(CARGO) test --release --workspace --no-fail-fast
 
@@ -46,9 +52,15 @@ test-app-cupy test-app-triton: test-app-%: setup-python build
 test-app-numba: setup-python build
 	$(RUN_PYTHON) tests/apps/python/numba_suite.py target/apps $(OPTIONS)
 
+test-app-llama: llama
+	PYTHONPATH=tests/apps/python $(PYTHON_TOOLS)/python -B $(LLAMA)/llama_cases.py $(OPTIONS)
+
 ## Every benchmark, beside its baseline.
-bench: setup-test build
+bench: setup-test build bench-llama
 	$(CARGO) bench --workspace --bench '*'
+
+bench-llama: llama
+	$(PYTHON_TOOLS)/python -B $(LLAMA)/bench.py $(OPTIONS)
 
 lint: setup
 	cargo fmt --all --check

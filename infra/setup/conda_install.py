@@ -5,7 +5,15 @@ import asyncio
 import os
 import sys
 
-from rattler import Gateway, MatchSpec, RepoDataRecord, VirtualPackage, install, solve
+from rattler import (
+    Gateway,
+    MatchSpec,
+    RepoDataRecord,
+    VirtualPackage,
+    VirtualPackageOverrides,
+    install,
+    solve,
+)
 
 
 async def exactly(spec: str) -> RepoDataRecord:
@@ -21,7 +29,8 @@ async def main(prefix: str, specs: list[str], no_deps: bool) -> None:
     if no_deps:
         records = [await exactly(spec) for spec in specs]
     else:
-        records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+        machine = VirtualPackage.detect(VirtualPackageOverrides.from_env())
+        records = await solve(["conda-forge"], specs, virtual_packages=machine)
     await install(records, target_prefix=prefix, show_progress=False)
 
 

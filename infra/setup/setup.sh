@@ -5,6 +5,7 @@
 #   setup.sh test     that, and what the tests need
 #   setup.sh apps     the first, and the libraries of llama.cpp and PyTorch (about 3 GB)
 #   setup.sh python   the first, and numba-cuda, CuPy and Triton (about 2 GB)
+#   setup.sh llama    the first, and llama.cpp, a small model and its converter (about 4 GB)
 #
 # Everything goes into one folder per user, which checkouts share and reach as `.tools`.
 set -euo pipefail
@@ -87,7 +88,19 @@ llvm() {
   from_conda "$1" {clang,lld,llvm-tools}="$2"
 }
 
-[[ $# == 1 && $1 =~ ^(build|test|apps|python)$ ]] || fail "usage: setup.sh build|test|apps|python"
+# from_hub FOLDER MODEL: a model's weights, configuration and tokeniser.
+from_hub() {
+  "$tools/converter/bin/python" - "$@" <<'END'
+import sys
+from huggingface_hub import snapshot_download
+
+wanted = ["model.safetensors", "*config.json", "tokenizer.json"]
+snapshot_download(sys.argv[2], local_dir=sys.argv[1], allow_patterns=wanted)
+END
+}
+
+parts='build|test|apps|python|llama'
+[[ $# == 1 && $1 =~ ^($parts)$ ]] || fail "usage: setup.sh $parts"
 for program in cargo cc c++ python3 flock; do
   command -v "$program" >/dev/null || fail "$program is missing; the README lists what to install"
 done
@@ -124,4 +137,14 @@ fi
 
 if [[ $1 == python ]]; then
   step python-apps from_pypi "$(cksum <"$here/python-apps.txt")" python-apps.txt
+fi
+
+if [[ $1 == llama ]]; then
+  # The build asks for NVIDIA's driver, which Telewarp stands in for.
+  CONDA_OVERRIDE_CUDA=12.9 step llama from_conda 'llama.cpp ==7880 cuda129_heccb243_0'
+  step converter from_conda python=3.12 pytorch-cpu=2.13.0 transformers=5.17.0 \
+    huggingface_hub=1.32.0 sentencepiece=0.2.1
+  # conda-forge's is older than llama.cpp's converter needs.
+  step gguf from_wheels gguf==0.18.0
+  step model from_hub HuggingFaceTB/SmolLM2-135M-Instruct
 fi

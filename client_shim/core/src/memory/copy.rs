@@ -247,7 +247,7 @@ impl Transfer {
     }
 
     fn upload_now(self, stream: &Stream) -> Result {
-        let (link, stream) = (stream.context.worker.link(), stream.ready()?);
+        let (link, stream) = (stream.context.worker.link(), stream.ready_for_upload()?);
         for (to, from, bytes) in self.pieces() {
             link.upload(stream, to.address(), from.bytes(bytes))?;
         }

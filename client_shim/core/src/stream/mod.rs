@@ -1,6 +1,7 @@
 //! Streams. All work reaches a worker through [`Stream::ready`], and so in one place.
 
 pub mod attributes;
+mod backlog;
 pub(crate) mod host_work;
 mod promises;
 pub mod values;
@@ -16,6 +17,7 @@ use telewarp_protocol::handle::StreamId;
 pub use self::promises::Belief;
 pub(crate) use self::promises::Promises;
 
+use self::backlog::{Backlog, Load};
 use crate::context::{self, Context};
 use crate::device::limits::PRIORITIES;
 use crate::handle::{object, unique};
@@ -63,6 +65,7 @@ pub(crate) struct Queue {
     attributes: parking_lot::Mutex<attributes::Attributes>,
     /// The number of the last of the worker's [`Promises`] that it has been made to wait for.
     promises_kept: AtomicU64,
+    backlog: Backlog,
 }
 
 impl Queue {
@@ -72,6 +75,7 @@ impl Queue {
             blocking,
             attributes: attributes::Attributes::new(priority).into(),
             promises_kept: AtomicU64::new(0),
+            backlog: Backlog::default(),
         })
     }
 }
@@ -140,7 +144,12 @@ impl Stream {
 
     /// The stream's name for a command that is about to be sent.
     pub fn ready(&self) -> Result<StreamId> {
+        self.ready_for(Load::Other)
+    }
+
+    fn ready_for(&self, load: Load) -> Result<StreamId> {
         self.check_not_capturing()?;
+        self.note(load);
         self.context.worker.promises.keep(self)?;
         Ok(self.id())
     }
@@ -169,7 +178,9 @@ impl Stream {
         pool::around_wait(
             |other| other.id() == stream || (is_legacy && takes_turns(other)),
             || (self.context.worker.call(&SynchronizeStream { stream })).map(drop),
-        )
+        )?;
+        self.queue.backlog.clear();
+        Ok(())
     }
 
     /// Fails with [`Error::NotReady`] while there is work left.

@@ -35,7 +35,7 @@ exports!(
     #[since(2000 = "")]
     #[per_thread("_ptsz", default)]
     fn cuStreamSynchronize(stream: Handle<Stream>) {
-        default.or(stream)?.synchronize()
+        default.or(stream)?.finish()
     }
 
     #[since(2000 = "")]
