@@ -61,6 +61,12 @@ pub fn transfer_fault(device: &Device, view: &View, page: Address) -> ! {
     die(&page_fault(device, view, page), details)
 }
 
+/// An operand of a BLAS routine reaches an address that the device may not use.
+pub fn operand_fault(device: &Device, view: &View, address: Address) -> ! {
+    let details = format_args!("a BLAS routine has no access to address {:#x}", address.0);
+    die(&page_fault(device, view, address), details)
+}
+
 /// A copy or a fill starts at a reserved address with nothing mapped. HIP takes that for pageable
 /// memory, and crashes on it.
 pub fn unmapped_copy(address: Address) -> ! {

@@ -181,7 +181,7 @@ fn amds_python_bindings_launch_a_kernel() {
 }
 
 #[test]
-fn every_export_is_one_of_the_real_librarys() {
+fn every_export_but_the_libraries_hook_is_one_of_the_real_librarys() {
     let exports = |path: PathBuf| -> BTreeSet<String> {
         let bytes = fs::read(path).unwrap();
         let exports = object::File::parse(&*bytes).unwrap().exports().unwrap();
@@ -192,5 +192,5 @@ fn every_export_is_one_of_the_real_librarys() {
     };
     let (ours, real) = (exports(library()), exports(tool(REAL_HIP)));
     assert!(ours.contains("hipModuleLaunchKernel"));
-    assert_eq!(&ours - &real, BTreeSet::new());
+    assert_eq!(Vec::from_iter(&ours - &real), ["telewarpEmulatorSubmit"]);
 }

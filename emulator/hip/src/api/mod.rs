@@ -8,6 +8,7 @@
 
 mod device;
 mod event;
+mod library;
 mod memory;
 mod module;
 mod properties;
