@@ -1,13 +1,56 @@
 //! Commands that call the device's libraries.
+//!
+//! A call is not answered, so like a launch it can report a failure only by ending the worker. The
+//! client has made the same checks, and has refused whatever a library is known to refuse.
 
-use telewarp_protocol::Failure;
+use telewarp_blas::CallRoutine;
 use telewarp_protocol::command::CallLibrary;
+use telewarp_protocol::frame::{Frame, Payload};
+use telewarp_protocol::handle::{Address, StreamId};
+use telewarp_protocol::{Failure, FailureKind};
 
 use super::{Dispatcher, broken};
-use crate::Backend;
+use crate::{Backend, Rows};
 
 impl<B: Backend> Dispatcher<B> {
-    pub(super) fn call_library(&mut self, _: CallLibrary) -> Result<(), Failure> {
-        Err(broken("it called a library that this node does not offer"))
+    pub(super) fn call_library(&mut self, command: CallLibrary) -> Result<(), Failure> {
+        let frame = Frame::parse(&command.request)?;
+        let frame = frame.filter(|frame| frame.size() == command.request.len());
+        let frame = frame.ok_or_else(|| broken("a call to a library is not one whole message"))?;
+        match frame.opcode {
+            CallRoutine::OPCODE => self.call_blas(command.stream, &frame.decode()?),
+            _ => Err(frame.unexpected()),
+        }
+    }
+
+    fn call_blas(&mut self, stream: StreamId, request: &CallRoutine) -> Result<(), Failure> {
+        let checked = request.check();
+        let call = checked.map_err(|refusal| broken(format_args!("in a BLAS call, {refusal}")))?;
+        for extent in &call.extents {
+            let (name, position) = (&call.routine.name, extent.position);
+            let checked = self.check_operand(extent.address, extent.bytes);
+            checked
+                .map_err(|fault| fault.context(format_args!("{name}'s parameter {position}")))?;
+        }
+        let lane = self.streams.next_work(stream)?;
+        // A library may load kernels, grow its workspace, or wait for a scalar in device memory.
+        if !call.extents.is_empty() {
+            lane.queue(move |lane| lane.backend().call_blas(&lane.stream, &call));
+        }
+        Ok(())
+    }
+
+    /// Fails as the device would, unless the memory is mapped. A correct client can get here: a
+    /// program may launch a graph after it has freed an operand.
+    fn check_operand(&self, start: Address, bytes: u64) -> Result<(), Failure> {
+        let unmapped = |_| {
+            FailureKind::ILLEGAL_ADDRESS.because(format_args!(
+                "{bytes} bytes at {start} are not all in device memory"
+            ))
+        };
+        self.memory
+            .check(Rows::single(start, bytes))
+            .map(drop)
+            .map_err(unmapped)
     }
 }

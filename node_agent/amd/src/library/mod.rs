@@ -1,0 +1,13 @@
+//! ROCm's libraries, which serve the calls that programs make to NVIDIA's.
+
+mod blas;
+mod shared;
+
+pub use blas::call_blas;
+pub use shared::Shared;
+
+/// What the libraries keep for one stream. Each part is made when it is first needed.
+#[derive(Default)]
+pub struct Handles {
+    blas: Option<blas::Handle>,
+}

@@ -1,0 +1,58 @@
+//! The libraries that a node serves if its vendor's runtime came with them.
+
+/// An optional library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Library {
+    Blas,
+    BlasLt,
+}
+
+impl Library {
+    pub const ALL: [Self; 2] = [Self::Blas, Self::BlasLt];
+
+    /// Its name in a device's description.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Blas => "blas",
+            Self::BlasLt => "blaslt",
+        }
+    }
+
+    /// The library that programs call, and the one that serves it.
+    fn titles(self) -> [&'static str; 2] {
+        match self {
+            Self::Blas => ["cuBLAS", "hipBLAS"],
+            Self::BlasLt => ["cuBLASLt", "hipBLASLt"],
+        }
+    }
+
+    /// A line for the operator of a node that offers only these, unless that is all of them.
+    pub fn lack(node: &str, offered: &[String]) -> Option<String> {
+        let is_missing = |library: &Self| offered.iter().all(|name| name != library.name());
+        let missing = Self::ALL.into_iter().filter(is_missing).map(Self::titles);
+        let (called, serving): (Vec<_>, Vec<_>) = missing.map(|[a, b]| (a, b)).unzip();
+        (!called.is_empty()).then(|| {
+            format!(
+                "node {node} lacks {}, so programs cannot use {} there; install what is missing \
+                 beside its HIP runtime, and restart it",
+                serving.join(" and "),
+                called.join(" or "),
+            )
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_is_missing_is_named() {
+        let lack = |names: &[&str]| {
+            Library::lack("n", &Vec::from_iter(names.iter().map(|&name| name.into())))
+        };
+        assert_eq!(lack(&["blaslt", "newer", "blas"]), None);
+        assert!(lack(&["blaslt"]).unwrap().contains("lacks hipBLAS, so"));
+        assert!(lack(&[]).unwrap().contains("use cuBLAS or cuBLASLt there"));
+    }
+}
