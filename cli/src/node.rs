@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
-use telewarp_node::{Config, Member, Node, Profile, Runtime};
+use telewarp_node::{Config, Library, Member, Node, Profile, Runtime};
 use telewarp_protocol::pool::Label;
 
 use crate::install::Install;
@@ -84,6 +84,10 @@ async fn join(args: Args) -> Result<Member> {
     let node = Node::start(config).await?;
     translator.toolchain()?;
     if let Some(warning) = node.confinement_warning().filter(|_| !args.warned) {
+        tracing::warn!("{warning}");
+    }
+    let libraries = node.devices().first().map(|device| &device.libraries);
+    if let Some(warning) = libraries.and_then(|offered| Library::lack(&name, offered)) {
         tracing::warn!("{warning}");
     }
 

@@ -1,6 +1,7 @@
 //! `telewarp status`: the pool, as far as the token may see it.
 
 use anyhow::Result;
+use telewarp_node::Library;
 use telewarp_scheduler::admin::{
     GpuStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status,
 };
@@ -59,6 +60,9 @@ fn tables(
             .iter()
             .flat_map(|node| node.gpus.iter().map(|gpu| gpu_row(node, gpu)));
         tables.push(Table::new(headings, gpus).to_string());
+        let lacks = (nodes.iter()).filter_map(|node| Library::lack(&node.name, &node.libraries));
+        let lacks: String = lacks.map(|line| line + "\n").collect();
+        tables.extend((!lacks.is_empty()).then_some(lacks));
     }
     let headings = [
         "SESSION", "TENANT", "GPUS", "MEMORY", "COMPUTE", "AGE", "NODES",

@@ -77,6 +77,7 @@ fn pool(gpus: usize, per_node: usize, percent: u8) -> (Inventory, Vec<(Gpu, u64)
             architecture: "gfx942".into(),
             memory_bytes: gibibytes * GIB,
             compute_units: 304,
+            libraries: Vec::new(),
         };
         let mut fingerprint = Fingerprint([0; 32]);
         fingerprint.0[..8].copy_from_slice(&(number as u64).to_le_bytes());

@@ -55,12 +55,12 @@ fn a_program_without_ptx_is_told_how_to_rebuild() {
 #[test]
 fn imports_that_are_not_served_are_listed() {
     let source = paths::kept("sources").join("imports.c");
-    let calls = "int cuInit(), cuGLInit(), cublasInit();\n\
-                 int all() { return cuInit(0) + cuGLInit() + cublasInit(); }";
+    let calls = "int cuInit(), cuGLInit(), cudnnCreate();\n\
+                 int all() { return cuInit(0) + cuGLInit() + cudnnCreate(); }";
     std::fs::write(&source, calls).unwrap();
     let finished = check(&cc(&source, &["-shared", "-fPIC"]));
     let report = finished.success();
-    assert!(report.contains("cuBLAS\n  cublasInit"), "{report}");
+    assert!(report.contains("cuDNN\n  cudnnCreate"), "{report}");
     assert!(
         report.contains("  cuGLInit") && !report.contains("cuInit"),
         "{report}"

@@ -16,7 +16,7 @@ use crate::install::Install;
 const SPARE_TLS: &str = "glibc.rtld.optional_static_tls=65536";
 
 pub fn substitute_libraries(command: &mut Command, install: &Install, preload: bool) -> Result<()> {
-    let (shims, driver) = (install.shims(), install.driver()?);
+    let (shims, libraries) = (install.shims(), install.libraries()?);
     let separators: &[u8] = if preload { b":; " } else { b":;" };
     ensure!(
         !(shims.as_os_str().as_bytes().iter()).any(|byte| separators.contains(byte)),
@@ -27,8 +27,9 @@ pub fn substitute_libraries(command: &mut Command, install: &Install, preload: b
     // Triton would strip the PTX from its cubins along with the line numbers.
     command.env("TRITON_DISABLE_LINE_INFO", "0");
     if preload {
-        let both = env::join_paths([driver, install.auditor()?])?;
-        prepend(command, "LD_PRELOAD", &both);
+        // Once a library is loaded, the loader searches for no other of that name.
+        let all = env::join_paths(libraries.into_iter().chain([install.auditor()?]))?;
+        prepend(command, "LD_PRELOAD", &all);
         // AddressSanitizer wants to be first, in case what precedes it replaces malloc.
         prepend(command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
     } else {

@@ -20,5 +20,6 @@ mod worker;
 pub use member::{Member, Profile};
 pub use node::{Config, Node};
 pub use runtime::Runtime;
+pub use telewarp_worker::Library;
 pub use translate::Translator;
 pub use uploads::Uploads;

@@ -1,7 +1,8 @@
 //! Which `libamdhip64.so` workers load, and the environment that they load it in.
 
+use std::collections::BTreeSet;
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -22,14 +23,22 @@ const VERSIONED_LIBRARIES: [&str; 2] = ["libamdhip64.so.7", "libamdhip64.so.6"];
 const USUAL_FOLDERS: [&str; 3] = ["/opt/rocm/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"];
 
 /// A worker inherits only these settings: the agent's environment may hold secrets.
-const INHERITED_PREFIXES: [&str; 6] = [
+const INHERITED_PREFIXES: [&str; 8] = [
     "HSA_",
     "AMD_",
     "GPU_",
     "ROCM_",
+    "ROCBLAS_",
+    "HIPBLASLT_",
     "TELEWARP_EMULATOR_",
     "RUST_BACKTRACE",
 ];
+
+/// How the names of the libraries that workers load start. Kernels' files lie in folders beside them.
+const LOADED: [&str; 4] = [LIBRARY, "libhipblas", "librocblas.", "librocsolver."];
+
+/// The variables that move those kernels' files elsewhere.
+const KERNEL_FOLDERS: [&str; 2] = ["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH"];
 
 const VISIBLE_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
 
@@ -150,13 +159,21 @@ impl Runtime {
     /// What a job must reach in order to load this runtime.
     pub(crate) fn plan(&self) -> Plan {
         let alias = self.alias.iter().map(|alias| alias.path().into());
-        let libraries: Vec<PathBuf> = alias.chain([self.folder.clone()]).collect();
-        // The library may be a link into another folder.
-        let library = libraries[0].join(LIBRARY).canonicalize().ok();
-        let home = library.and_then(|library| Some(library.parent()?.into()));
+        // A library may be a link into another folder.
+        let entries = self.folder.read_dir().into_iter().flatten().flatten();
+        let loaded = entries.filter(|entry| starts_with_any(&entry.file_name(), &LOADED));
+        let homes =
+            loaded.filter_map(|entry| Some(entry.path().canonicalize().ok()?.parent()?.into()));
+        let kernels = KERNEL_FOLDERS
+            .into_iter()
+            .filter_map(env::var_os)
+            .map(PathBuf::from);
+        let readable: BTreeSet<_> = homes
+            .chain(kernels.filter(|path| path.is_absolute()))
+            .collect();
         Plan {
-            libraries,
-            readable: home.into_iter().collect(),
+            libraries: alias.chain([self.folder.clone()]).collect(),
+            readable: readable.into_iter().collect(),
             devices: self.driver.iter().map(|_| "/dev/kfd".into()).collect(),
             logs: self.logs.iter().map(|&name| name.into()).collect(),
             ..Plan::default()
@@ -166,8 +183,9 @@ impl Runtime {
     /// The environment of a worker that has `view`, or that sees all of the node's devices.
     pub(crate) fn environment(&self, view: Option<&View<'_>>) -> Vec<(OsString, OsString)> {
         let is_inherited = |name: &OsString| {
-            let starts = |prefix: &&str| name.as_encoded_bytes().starts_with(prefix.as_bytes());
-            INHERITED_PREFIXES.iter().any(starts) && name != COMPUTE_UNIT_MASK && name != SKIP_MASK
+            starts_with_any(name, &INHERITED_PREFIXES)
+                && name != COMPUTE_UNIT_MASK
+                && name != SKIP_MASK
         };
         let mut variables: Vec<_> = env::vars_os().filter(|(n, _)| is_inherited(n)).collect();
         let visible = view.map(|view| match &view.ranks {
@@ -184,6 +202,13 @@ impl Runtime {
         variables.extend(settings.map(|(name, value)| (name.into(), value.into())));
         variables
     }
+}
+
+fn starts_with_any(name: &OsStr, prefixes: &[&str]) -> bool {
+    let name = name.as_encoded_bytes();
+    prefixes
+        .iter()
+        .any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 /// The compute units of `shares` in ROCr's syntax, where a GPU's number counts among the visible.
@@ -226,6 +251,22 @@ mod tests {
         let runtime = Runtime::rocm_at(prefix.path()).unwrap();
         let first = &runtime.plan().libraries[0];
         assert_eq!(first.join(LIBRARY).read_link().unwrap(), library);
+    }
+
+    #[test]
+    fn workers_may_read_the_folder_that_a_linked_library_is_in() {
+        let prefix = TempDir::new().unwrap();
+        let root = prefix.path().canonicalize().unwrap();
+        let [blas, lib, other] = ["blas", "lib", "other"].map(|name| root.join(name));
+        fs::create_dir(&lib).unwrap();
+        fs::write(lib.join(LIBRARY), "").unwrap();
+        for (folder, name) in [(&blas, "librocblas.so.5"), (&other, "libssl.so")] {
+            fs::create_dir(folder).unwrap();
+            fs::write(folder.join(name), "").unwrap();
+            symlink(folder.join(name), lib.join(name)).unwrap();
+        }
+        let readable = Runtime::rocm_at(&root).unwrap().plan().readable;
+        assert!(readable.contains(&blas) && !readable.contains(&other));
     }
 
     #[test]

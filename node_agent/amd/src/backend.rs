@@ -8,11 +8,12 @@ use telewarp_protocol::command::{Access, KernelFacts, Launch, Limits, LoadKernel
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 use telewarp_protocol::{Failure, FailureKind};
-use telewarp_worker::{Agent, Backend, Output, Rows};
+use telewarp_worker::{Agent, Backend, Library, Output, Rows};
 
 use crate::context::Context;
 use crate::device;
 use crate::kernel::{Kernel, Module};
+use crate::library::{self, Shared};
 use crate::memory::{self, Borders, Mapper, Mapping, Memory, Pinned};
 use crate::output::Rings;
 use crate::stream::{Event, Stream};
@@ -51,6 +52,10 @@ impl Backend for Hip {
 
     fn output(&self) -> Arc<dyn Output> {
         self.rings.clone()
+    }
+
+    fn offers(&self, library: Library) -> bool {
+        Shared::get(library).is_ok()
     }
 
     fn create_context(&self, device: u32, agent: &Agent) -> Arc<Context> {
@@ -194,5 +199,9 @@ impl Backend for Hip {
 
     fn launch(&self, stream: &Stream, kernel: &Kernel, launch: &Launch) -> Result<(), Failure> {
         kernel.launch(stream, launch)
+    }
+
+    fn call_blas(&self, stream: &Stream, call: &telewarp_blas::Call) -> Result<(), Failure> {
+        library::call_blas(stream, call)
     }
 }

@@ -8,6 +8,7 @@ mod context;
 mod device;
 mod hip;
 mod kernel;
+mod library;
 mod memory;
 mod output;
 mod stream;

@@ -1,14 +1,18 @@
 //! Streams and events.
 
+use parking_lot::{Mutex, MutexGuard};
 use telewarp_protocol::Failure;
 use telewarp_protocol::handle::Address;
 
 use crate::hip::{self, Owned, call, hipStream_t, ihipEvent_t, ihipStream_t};
+use crate::library::Handles;
 use crate::memory::pointer;
 
 /// A stream. The client's are non-blocking: every `hipMemMap` waits for the blocking ones.
 pub struct Stream {
     device: u32,
+    /// Dropped before the stream that they are bound to.
+    handles: Mutex<Handles>,
     stream: Owned<ihipStream_t>,
 }
 
@@ -27,7 +31,7 @@ impl Stream {
             let create = |raw: &mut _| call!(hipStreamCreateWithPriority(raw, flags, priority));
             Owned::new(create, hip::hipStreamDestroy)
         }?;
-        Ok(Self { device, stream })
+        Ok(Self::of(device, stream))
     }
 
     /// A stream that shares its hardware queue with no other, so no kernel of the client's can hold
@@ -41,7 +45,24 @@ impl Stream {
             let create = |raw: &mut _| call!(hipExtStreamCreateWithCUMask(raw, words, mask));
             Owned::new(create, hip::hipStreamDestroy)
         }?;
-        Ok(Self { device, stream })
+        Ok(Self::of(device, stream))
+    }
+
+    fn of(device: u32, stream: Owned<ihipStream_t>) -> Self {
+        Self {
+            device,
+            handles: Mutex::default(),
+            stream,
+        }
+    }
+
+    pub fn device(&self) -> u32 {
+        self.device
+    }
+
+    /// What ROCm's libraries keep for this stream.
+    pub fn handles(&self) -> MutexGuard<'_, Handles> {
+        self.handles.lock()
     }
 
     /// Sets mapped memory to zero, and waits until it is.

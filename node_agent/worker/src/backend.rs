@@ -9,7 +9,7 @@ use telewarp_protocol::command::{Access, Channel, KernelFacts, Launch, Limits, L
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 
-use crate::Agent;
+use crate::{Agent, Library};
 
 /// Equal runs of bytes, a fixed distance apart, in device memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +86,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn open() -> Result<Self, Failure>;
     fn devices(&self) -> &[DeviceInfo];
     fn output(&self) -> Arc<dyn Output>;
+    /// Whether a library can be loaded. Finding that out may take seconds.
+    fn offers(&self, library: Library) -> bool;
 
     fn create_context(&self, device: u32, agent: &Agent) -> Self::Context;
     fn set_limits(&self, context: &Self::Context, limits: Limits) -> Result<(), Failure>;
@@ -179,4 +181,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
         kernel: &Self::Kernel,
         launch: &Launch,
     ) -> Result<(), Failure>;
+
+    /// Queues a call to the vendor's BLAS. Unlike the rest, it may wait for the stream's work.
+    fn call_blas(&self, stream: &Self::Stream, call: &telewarp_blas::Call) -> Result<(), Failure>;
 }

@@ -13,10 +13,12 @@ mod backend;
 mod client;
 mod dispatch;
 mod lane;
+mod library;
 pub mod local;
 mod serve;
 mod staging;
 
 pub use agent::{Agent, Charged};
 pub use backend::{Backend, Drain, Output, Rows};
+pub use library::Library;
 pub use serve::main;

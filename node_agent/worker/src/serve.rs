@@ -22,7 +22,7 @@ use crate::client::{Client, Outgoing, catching_panics};
 use crate::dispatch::{Dispatcher, MAX_STREAMS};
 
 use crate::local::{Devices, Listening, Order, Serve};
-use crate::{Agent, Backend, abort};
+use crate::{Agent, Backend, Library, abort};
 
 /// How long a worker waits for its client to connect.
 const ADMISSION_TIME: Duration = Duration::from_secs(10);
@@ -63,9 +63,7 @@ async fn obey<B: Backend>() -> Result<(), Failure> {
         Order::Serve(order) => order,
         Order::Probe(_) => {
             return match B::open() {
-                Ok(backend) => {
-                    frame::write(&mut to_agent, &Devices(backend.devices().into())).await
-                }
+                Ok(backend) => frame::write(&mut to_agent, &survey(&backend)).await,
                 Err(failure) => frame::write(&mut to_agent, &failure).await,
             };
         }
@@ -195,4 +193,15 @@ async fn examine(incoming: quinn::Incoming, secret: Secret) -> Result<Admitted, 
         commands,
         answers,
     })
+}
+
+/// The devices, with the libraries that a worker can load from inside its confinement.
+fn survey(backend: &impl Backend) -> Devices {
+    let offered = Library::ALL.into_iter().filter(|&one| backend.offers(one));
+    let libraries: Vec<_> = offered.map(|library| library.name().into()).collect();
+    let mut devices = backend.devices().to_vec();
+    for device in &mut devices {
+        device.libraries.clone_from(&libraries);
+    }
+    Devices(devices)
 }

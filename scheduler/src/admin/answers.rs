@@ -28,6 +28,8 @@ pub struct NodeStatus {
     pub draining: bool,
     pub labels: BTreeMap<String, String>,
     pub gpus: Vec<GpuStatus>,
+    /// The optional libraries that it serves, such as `blas`.
+    pub libraries: Vec<String>,
     /// How many sessions have a part of it.
     pub sessions: u32,
 }

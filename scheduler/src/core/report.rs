@@ -107,6 +107,7 @@ pub fn node(replica: &Replica, name: &str, node: &Node) -> NodeStatus {
         draining: node.draining,
         labels: node.labels.clone(),
         gpus,
+        libraries: (node.gpus.first()).map_or_else(Vec::new, |gpu| gpu.libraries.clone()),
         sessions: ids.len() as u32,
     }
 }

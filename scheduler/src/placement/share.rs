@@ -23,6 +23,8 @@ pub struct Gpu {
     pub architecture: String,
     pub memory_bytes: u64,
     pub compute_units: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<String>,
 }
 
 impl From<&DeviceInfo> for Gpu {
@@ -32,6 +34,7 @@ impl From<&DeviceInfo> for Gpu {
             architecture: device.architecture.clone(),
             memory_bytes: device.memory_bytes,
             compute_units: device.compute_units,
+            libraries: device.libraries.clone(),
         }
     }
 }

@@ -18,6 +18,7 @@ fn mi300x() -> Gpu {
         architecture: "gfx942:sramecc+:xnack-".into(),
         memory_bytes: 192 * GIB,
         compute_units: 304,
+        libraries: Vec::new(),
     }
 }
 
@@ -27,6 +28,7 @@ fn mi210() -> Gpu {
         architecture: "gfx90a".into(),
         memory_bytes: 64 * GIB,
         compute_units: 104,
+        libraries: Vec::new(),
     }
 }
 
