@@ -64,7 +64,7 @@ pub enum Structure {
 }
 
 /// A matrix in memory. A vector is one column, and a scalar is a vector of one element.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     /// The start of the storage.
     pub address: u64,
@@ -80,7 +80,7 @@ pub struct Layout {
     storage: Storage,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Storage {
     /// Element (i, j) is at `first + i * down + j * across`.
     Strided { first: i64, down: i64, across: i64 },

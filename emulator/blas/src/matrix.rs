@@ -57,6 +57,12 @@ impl Matrix<'_> {
     }
 
     #[inline]
+    fn find_writable(&self, row: usize, column: usize) -> *mut u8 {
+        let at = self.find(row, column).filter(|_| self.writable);
+        at.expect("the element is stored and writable")
+    }
+
+    #[inline]
     fn stored(&self, row: usize, column: usize) -> Option<Number> {
         // SAFETY: a stored element lies within the bytes that were checked.
         let value = unsafe { self.layout.data_type.load(self.find(row, column)?) };
@@ -80,8 +86,7 @@ impl Matrix<'_> {
     /// Changes a stored element.
     #[inline]
     pub fn set(&self, row: usize, column: usize, mut value: Number) {
-        let at = self.find(row, column).filter(|_| self.writable);
-        let at = at.expect("the element is stored and writable");
+        let at = self.find_writable(row, column);
         if self.layout.structure == Structure::Hermitian && row == column {
             value.im = 0.0;
         }
@@ -100,6 +105,40 @@ impl Matrix<'_> {
         for (row, value) in values.into_iter().enumerate() {
             self.set(row, column, value);
         }
+    }
+
+    /// Lets `change` work on each column in turn.
+    pub fn change_columns(&self, change: impl Fn(&mut [Number])) {
+        for column in 0..self.layout.columns {
+            let mut values: Vec<_> = self.column(column).collect();
+            change(&mut values);
+            self.set_column(column, values);
+        }
+    }
+
+    /// Copies the bits of a vector of the same type and length to this one.
+    pub fn copy_from(&self, source: &Self) {
+        let size = self.size_in_common(source);
+        for row in 0..self.layout.rows {
+            let from = source.find(row, 0).expect("a vector is stored whole");
+            // SAFETY: both are checked elements of that size, and `copy` allows them to overlap.
+            unsafe { std::ptr::copy(from, self.find_writable(row, 0), size) };
+        }
+    }
+
+    /// Exchanges the bits of this vector and another of the same type and length.
+    pub fn swap_with(&self, other: &Self) {
+        let size = self.size_in_common(other);
+        for row in 0..self.layout.rows {
+            let (ours, theirs) = (self.find_writable(row, 0), other.find_writable(row, 0));
+            // SAFETY: both are checked elements of that size, and `swap` allows them to overlap.
+            (0..size).for_each(|byte| unsafe { ours.add(byte).swap(theirs.add(byte)) });
+        }
+    }
+
+    fn size_in_common(&self, other: &Self) -> usize {
+        assert_eq!(self.layout.data_type, other.layout.data_type);
+        self.layout.data_type.size()
     }
 
     /// Replaces each stored element by `beta` times itself plus `term(row, column)`. If `beta` is

@@ -18,6 +18,8 @@ pub enum DataType {
     C64,
     I8,
     I32,
+    /// Only ever an index that a routine returns.
+    I64,
 }
 
 impl DataType {
@@ -42,7 +44,7 @@ impl DataType {
             Self::I8 => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::C32 => 8,
+            Self::F64 | Self::C32 | Self::I64 => 8,
             Self::C64 => 16,
         }
     }
@@ -76,6 +78,7 @@ impl DataType {
                 Self::F64 => Number::real(at.cast::<f64>().read_unaligned()),
                 Self::C32 => complex(at.cast::<[f32; 2]>().read_unaligned().map(f64::from)),
                 Self::C64 => complex(at.cast::<[f64; 2]>().read_unaligned()),
+                Self::I64 => Number::real(at.cast::<i64>().read_unaligned() as f64),
                 Self::I8 => Number::real(at.cast::<i8>().read().into()),
                 Self::I32 => Number::real(at.cast::<i32>().read_unaligned().into()),
             }
@@ -98,6 +101,7 @@ impl DataType {
                 Self::F64 => at.cast::<f64>().write_unaligned(re),
                 Self::C32 => (at.cast::<[f32; 2]>()).write_unaligned([re as f32, im as f32]),
                 Self::C64 => at.cast::<[f64; 2]>().write_unaligned([re, im]),
+                Self::I64 => at.cast::<i64>().write_unaligned(re as i64),
                 Self::I8 => at.cast::<i8>().write(re.round_ties_even() as i8),
                 Self::I32 => (at.cast::<i32>()).write_unaligned(re.round_ties_even() as i64 as i32),
             }
