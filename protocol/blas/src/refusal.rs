@@ -19,7 +19,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// The refusal of the argument with this index.
-    pub(crate) fn invalid(index: usize, fault: &'static str) -> Self {
+    pub fn invalid(index: usize, fault: &'static str) -> Self {
         Self::Invalid {
             position: index + 1,
             fault,
