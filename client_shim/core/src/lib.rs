@@ -8,6 +8,7 @@
 #![deny(unsafe_code)]
 
 pub mod array;
+pub mod blas;
 pub mod context;
 pub mod device;
 pub mod error;

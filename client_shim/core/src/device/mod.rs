@@ -75,6 +75,11 @@ impl Device {
         self.info.compute_units
     }
 
+    /// Whether its node can serve a library.
+    pub fn has_library(&self, name: &str) -> bool {
+        self.info.libraries.iter().any(|library| library == name)
+    }
+
     /// Its bus address. Programs tell devices apart by it, so each node gets domains of its own.
     pub fn pci(&self) -> Pci {
         Pci {

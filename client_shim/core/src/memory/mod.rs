@@ -132,6 +132,21 @@ impl Allocation {
     }
 }
 
+/// Whether a library may be given this memory for work in a context.
+pub(crate) fn is_operand(context: &Context, start: Address, bytes: u64, is_written: bool) -> bool {
+    let Ok(Some(found)) = Allocation::at(start) else {
+        // A graph's memory is not mapped until the graph runs, so only the worker can tell.
+        return space::contains(start);
+    };
+    let is_near = match found.on_device() {
+        true => Arc::ptr_eq(&found.context.worker, &context.worker),
+        false => found.kind != Kind::Registered,
+    };
+    let is_writable =
+        || !found.is_read_only() && virtual_memory::check_writable(start, bytes).is_ok();
+    is_near && found.covers(start, bytes) && (!is_written || is_writable())
+}
+
 /// Allocates device memory. Only a request that needs a new slab waits.
 pub fn allocate(context: Arc<Context>, bytes: u64, kind: Kind) -> Result<Address> {
     if bytes == 0 {

@@ -2,6 +2,7 @@
 //! and are not exported: each library's own file is a facade that asks for them by name when it is
 //! loaded (see `client_shim/facades`).
 
+mod cublas;
 mod nvml;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,7 +16,11 @@ use crate::export::{Code, Status};
 /// The functions of one file: the names of each, and its code.
 type Functions = &'static [(&'static [&'static str], Code)];
 
-const FAMILIES: &[Functions] = &[nvml::device::FUNCTIONS, nvml::system::FUNCTIONS];
+const FAMILIES: &[Functions] = &[
+    cublas::helpers::FUNCTIONS,
+    nvml::device::FUNCTIONS,
+    nvml::system::FUNCTIONS,
+];
 
 /// The failures of one library, all of which call success 0.
 pub trait Failure {
@@ -65,8 +70,9 @@ use functions;
 /// The function of this name, or null.
 pub extern "C" fn find(name: Text) -> Code {
     let mut all = FAMILIES.iter().copied().flatten();
-    let found = (name.name().ok()).and_then(|name| all.find(|(names, _)| names.contains(&name)));
-    found.map_or(Code(null()), |&(_, code)| code)
+    let mut listed = |name| Some(all.find(|(names, _)| names.contains(&name))?.1);
+    let find = |name| cublas::routines::find(name).or_else(|| listed(name));
+    name.name().ok().and_then(find).unwrap_or(Code(null()))
 }
 
 /// Tells the user, once, of a function that is not implemented.
