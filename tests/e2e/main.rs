@@ -2,6 +2,7 @@
 
 mod api;
 mod bad_input;
+mod blas;
 mod check;
 mod cleanup;
 mod compilers;

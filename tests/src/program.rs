@@ -55,6 +55,26 @@ pub fn cc(file: &Path, flags: &[&str]) -> PathBuf {
     build(command, file)
 }
 
+/// Builds a C++ file with the host's compiler, against NVIDIA's cuBLAS headers and stub library.
+pub fn with_cublas(toolkit: Toolkit, file: &Path) -> PathBuf {
+    let (version, headers) = match toolkit {
+        Toolkit::Cuda12 => (12, "cuda12/targets/x86_64-linux/include"),
+        Toolkit::Cuda13 => (13, "cuda13/include"),
+    };
+    let cublas = tool(&format!("cublas{version}/targets/x86_64-linux"));
+    let runtime = tool(&format!("cuda{version}/lib"));
+    let mut command = Command::new("c++");
+    command.args(["-std=c++17", "-pthread"]).arg(file);
+    for folder in [cublas.join("include"), tool(headers)] {
+        command.arg("-I").arg(folder);
+    }
+    for folder in [cublas.join("lib/stubs"), runtime, installed("lib")] {
+        command.arg("-L").arg(folder);
+    }
+    command.args(["-lcublas", "-lcudart_static", "-lcuda", "-ldl", "-lrt"]);
+    build(command, file)
+}
+
 /// `probe.c`, built.
 pub fn probe() -> PathBuf {
     cc(&named("probe.c"), &[])
