@@ -1,0 +1,5 @@
+//! `libcublasLt.so`: matrix multiplication by descriptors.
+
+pub mod descriptors;
+pub mod matmul;
+pub mod system;
