@@ -3,6 +3,7 @@
 mod api;
 mod bad_input;
 mod blas;
+mod blaslt;
 mod check;
 mod cleanup;
 mod compilers;

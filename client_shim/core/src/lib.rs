@@ -9,6 +9,7 @@
 
 pub mod array;
 pub mod blas;
+pub mod blas_lt;
 pub mod context;
 pub mod device;
 pub mod error;

@@ -204,4 +204,8 @@ impl Backend for Hip {
     fn call_blas(&self, stream: &Stream, call: &telewarp_blas::Call) -> Result<(), Failure> {
         library::call_blas(stream, call)
     }
+
+    fn multiply(&self, stream: &Stream, call: &telewarp_blas::lt::Matmul) -> Result<(), Failure> {
+        library::multiply(stream, call)
+    }
 }

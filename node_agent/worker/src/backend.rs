@@ -4,6 +4,7 @@ use std::ops::{DerefMut, Range};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use telewarp_blas::lt::Matmul;
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{Access, Channel, KernelFacts, Launch, Limits, LoadKernel};
 use telewarp_protocol::device::DeviceInfo;
@@ -184,4 +185,6 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// Queues a call to the vendor's BLAS. Unlike the rest, it may wait for the stream's work.
     fn call_blas(&self, stream: &Self::Stream, call: &telewarp_blas::Call) -> Result<(), Failure>;
+    /// Likewise for a multiplication, none of whose scalars is left in device memory.
+    fn multiply(&self, stream: &Self::Stream, call: &Matmul) -> Result<(), Failure>;
 }

@@ -8,6 +8,7 @@
 mod call;
 mod catalogue;
 mod family;
+pub mod lt;
 mod operands;
 mod reading;
 mod refusal;

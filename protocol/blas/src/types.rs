@@ -96,7 +96,7 @@ impl Type {
     }
 
     /// Whether the element in `bytes` is zero, of either sign.
-    pub(crate) fn is_zero(self, bytes: &[u8]) -> bool {
+    pub fn is_zero(self, bytes: &[u8]) -> bool {
         let sign = if matches!(self, Self::I8 | Self::I32) {
             0
         } else {

@@ -57,7 +57,7 @@ impl Mode {
 }
 
 /// The calling thread's context. Like the runtime, this starts a primary context if it has none.
-pub(super) fn context_in_use() -> crate::Result<Arc<Context>> {
+pub(crate) fn context_in_use() -> crate::Result<Arc<Context>> {
     context::current().or_else(|_| {
         let first = driver()?.devices().first().ok_or(crate::Error::NoDevice)?;
         let device = context::device_of(Handle::NULL).unwrap_or(first);

@@ -10,6 +10,7 @@ mod variants;
 use std::ffi::CStr;
 
 pub use self::function::Function;
+pub(crate) use self::handle::context_in_use;
 pub use self::handle::{Blas, Mode};
 pub use self::transfer::Matrices;
 

@@ -3,6 +3,7 @@
 //! loaded (see `client_shim/facades`).
 
 mod cublas;
+mod cublaslt;
 mod nvml;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,6 +19,9 @@ type Functions = &'static [(&'static [&'static str], Code)];
 
 const FAMILIES: &[Functions] = &[
     cublas::helpers::FUNCTIONS,
+    cublaslt::descriptors::FUNCTIONS,
+    cublaslt::matmul::FUNCTIONS,
+    cublaslt::system::FUNCTIONS,
     nvml::device::FUNCTIONS,
     nvml::system::FUNCTIONS,
 ];

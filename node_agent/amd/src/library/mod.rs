@@ -1,13 +1,16 @@
 //! ROCm's libraries, which serve the calls that programs make to NVIDIA's.
 
 mod blas;
+mod lt;
 mod shared;
 
 pub use blas::call_blas;
+pub use lt::multiply;
 pub use shared::Shared;
 
 /// What the libraries keep for one stream. Each part is made when it is first needed.
 #[derive(Default)]
 pub struct Handles {
     blas: Option<blas::Handle>,
+    lt: lt::State,
 }

@@ -4,6 +4,7 @@
 //! client has made the same checks, and has refused whatever a library is known to refuse.
 
 use telewarp_blas::CallRoutine;
+use telewarp_blas::lt::Matmul;
 use telewarp_protocol::command::CallLibrary;
 use telewarp_protocol::frame::{Frame, Payload};
 use telewarp_protocol::handle::{Address, StreamId};
@@ -19,6 +20,7 @@ impl<B: Backend> Dispatcher<B> {
         let frame = frame.ok_or_else(|| broken("a call to a library is not one whole message"))?;
         match frame.opcode {
             CallRoutine::OPCODE => self.call_blas(command.stream, &frame.decode()?),
+            Matmul::OPCODE => self.multiply(command.stream, frame.decode()?),
             _ => Err(frame.unexpected()),
         }
     }
@@ -42,7 +44,7 @@ impl<B: Backend> Dispatcher<B> {
 
     /// Fails as the device would, unless the memory is mapped. A correct client can get here: a
     /// program may launch a graph after it has freed an operand.
-    fn check_operand(&self, start: Address, bytes: u64) -> Result<(), Failure> {
+    pub(super) fn check_operand(&self, start: Address, bytes: u64) -> Result<(), Failure> {
         let unmapped = |_| {
             FailureKind::ILLEGAL_ADDRESS.because(format_args!(
                 "{bytes} bytes at {start} are not all in device memory"

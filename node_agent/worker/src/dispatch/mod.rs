@@ -9,6 +9,7 @@ mod event;
 mod graph;
 mod kernel;
 mod library;
+mod matmul;
 mod memory;
 mod mirror;
 mod parts;

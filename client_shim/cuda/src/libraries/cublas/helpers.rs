@@ -1,6 +1,6 @@
 //! Handles, modes, versions, names of statuses, and copies of vectors and matrices.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 
 use telewarp_shim::Handle;
 use telewarp_shim::blas::{Blas, Matrices, Mode, Result, Status};
@@ -149,12 +149,16 @@ fn copy(
     .copy(stream)
 }
 
+fn release() -> [i32; 3] {
+    release_of(c"libcublas.so.12")
+}
+
 /// The release whose interface is offered: the last of CUDA 12 to a program that has loaded that
 /// library, and otherwise one of CUDA 13.
-fn release() -> [i32; 3] {
+pub fn release_of(older: &CStr) -> [i32; 3] {
     let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
     // SAFETY: the name is a C string, and with these flags no code is loaded or run.
-    let older: *mut c_void = unsafe { libc::dlopen(c"libcublas.so.12".as_ptr(), flags) };
+    let older: *mut c_void = unsafe { libc::dlopen(older.as_ptr(), flags) };
     if older.is_null() {
         return [13, 3, 0];
     }
