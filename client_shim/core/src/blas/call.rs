@@ -23,6 +23,8 @@ pub(super) struct Request {
     routine: &'static Routine,
     is_wide: bool,
     words: Vec<i64>,
+    /// Whether its scalars are the shim's own, and so the host's in either pointer mode.
+    has_own_scalars: bool,
 }
 
 /// The program's pointer in a word.
@@ -52,6 +54,15 @@ impl Request {
             routine,
             is_wide,
             words,
+            has_own_scalars: false,
+        }
+    }
+
+    /// The same call, with scalars that the shim supplies.
+    pub fn with_host_scalars(self) -> Self {
+        Self {
+            has_own_scalars: true,
+            ..self
         }
     }
 
@@ -72,7 +83,7 @@ impl Request {
     }
 
     fn message(&mut self, blas: &Blas) -> std::result::Result<Prepared, Refusal> {
-        let on_host = blas.mode(Mode::Pointer) == 0;
+        let on_host = self.has_own_scalars || blas.mode(Mode::Pointer) == 0;
         let scalars = match on_host {
             true => self.routine.scalars(&self.words, self.is_wide)?,
             false => Vec::new(),

@@ -67,8 +67,8 @@ impl Function {
             is_wide: self.is_wide(),
         };
         let requests = match VARIANTS.get(self.row()) {
-            Some((_, variant)) => variant
-                .requests(words, &blas)
+            Some((name, variant)) => variant
+                .requests(name, words, &blas)
                 .map_err(|why| self.refuse(&why))?,
             None => vec![Request::new(self.routine(), words.is_wide, (0..).map(word))],
         };

@@ -26,6 +26,8 @@ pub struct Blas {
     modes: [AtomicI32; Mode::COUNT],
     /// Device memory for results on their way to the host, from the first call that has one.
     scratch: Mutex<Option<Address>>,
+    /// Device memory for outputs that nobody reads, by rising size. Graphs may hold any of them.
+    sinks: Mutex<Vec<(Address, u64)>>,
 }
 
 object!(Blas, NotInitialized);
@@ -75,6 +77,7 @@ impl Blas {
             stream: AtomicU64::new(0),
             modes: Default::default(),
             scratch: Mutex::new(None),
+            sinks: Mutex::default(),
         });
         Ok(handle)
     }
@@ -82,14 +85,13 @@ impl Blas {
     /// Destroys a handle; its work goes on.
     pub fn destroy(handle: Handle<Self>) -> Result {
         let blas = handle.take()?;
-        if let Some(scratch) = blas
-            .scratch
-            .lock()
-            .take()
-            .filter(|_| blas.context.is_alive())
-        {
+        let sinks = std::mem::take(&mut *blas.sinks.lock())
+            .into_iter()
+            .map(|sink| sink.0);
+        let owned = sinks.chain(blas.scratch.lock().take());
+        for start in owned.filter(|_| blas.context.is_alive()) {
             // Only a dead worker makes this fail, and then nothing is left to free.
-            let _ = memory::free_later(scratch, Kind::Device);
+            let _ = memory::free_later(start, Kind::Device);
         }
         Ok(())
     }
@@ -136,6 +138,18 @@ impl Blas {
         // A thread that was only given the handle has no context yet.
         context_in_use()?;
         Ok(DefaultStream::Legacy.or(handle)?)
+    }
+
+    /// Device memory for an output that the program has not asked for.
+    pub(super) fn sink(&self, bytes: u64) -> Result<Address> {
+        let mut sinks = self.sinks.lock();
+        if let Some(&(start, _)) = sinks.last().filter(|sink| sink.1 >= bytes) {
+            return Ok(start);
+        }
+        let bytes = bytes.next_power_of_two();
+        let start = memory::allocate(self.context.clone(), bytes, Kind::Device)?;
+        sinks.push((start, bytes));
+        Ok(start)
     }
 
     /// Lends device memory to work that is finished when it returns.

@@ -1,11 +1,12 @@
-//! The functions that hipBLAS lacks, each as calls of routines that it has.
+//! The functions and cases that hipBLAS lacks, each as calls of routines that it has.
 
 use telewarp_blas::Type::{self, BF16, C32, F16, F32};
-use telewarp_blas::{Operation, Refusal, Routine};
+use telewarp_blas::{Diagonal, Fill, Operation, Parameter, Place, Refusal, Routine, Side};
 
 use self::Variant::*;
 use super::call::{Request, pointer};
 use super::{Blas, Mode};
+use crate::host::Pointer;
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -30,6 +31,10 @@ pub enum Variant {
     StridedVectors(Type, Type),
     /// By a batch for each group, of this routine.
     Grouped(&'static str),
+    /// By the `getrsBatched` of its name, or without pivots by this `trsmBatched`.
+    Solve(&'static str),
+    /// By the `gelsBatched` of its name, which in hipBLAS must be given room for each outcome.
+    Fit,
 }
 
 /// Each by its name, less `cublas` and `_64`.
@@ -65,6 +70,14 @@ pub const VARIANTS: &[(&str, Variant)] = &[
     ("SgemmGroupedBatched", Grouped("SgemmBatched")),
     ("DgemmGroupedBatched", Grouped("DgemmBatched")),
     ("GemmGroupedBatchedEx", Grouped("GemmBatchedEx")),
+    ("SgetrsBatched", Solve("StrsmBatched")),
+    ("DgetrsBatched", Solve("DtrsmBatched")),
+    ("CgetrsBatched", Solve("CtrsmBatched")),
+    ("ZgetrsBatched", Solve("ZtrsmBatched")),
+    ("SgelsBatched", Fit),
+    ("DgelsBatched", Fit),
+    ("CgelsBatched", Fit),
+    ("ZgelsBatched", Fit),
 ];
 
 /// The arguments after the handle, as C passed them.
@@ -108,7 +121,7 @@ fn unsupported<T>(case: &str) -> Result<T> {
 
 impl Variant {
     /// The calls that do what the function does.
-    pub(super) fn requests(&self, words: Words, blas: &Blas) -> Result<Vec<Request>> {
+    pub(super) fn requests(&self, own: &str, words: Words, blas: &Blas) -> Result<Vec<Request>> {
         Ok(vec![match *self {
             Alias(name) => words.request(name, (0..).map(words.word)),
             Mixed(scalars) => {
@@ -127,7 +140,7 @@ impl Variant {
                 let mut given = words.first::<7>();
                 let [.., execution] = &mut given;
                 *execution = data_type(*execution)?.real() as i64;
-                words.request("Nrm2Ex", given)
+                words.request(own, given)
             }
             Vectors(input, output) => vectors(words, [input, output], false)?,
             StridedVectors(input, output) => vectors(words, [input, output], true)?,
@@ -135,6 +148,18 @@ impl Variant {
                 return unsupported("in device pointer mode");
             }
             Grouped(name) => return grouped(words, routine(name)),
+            Solve(triangular) => return Ok(solve(words, own, routine(triangular))),
+            Fit => {
+                let mut given = words.first::<11>();
+                let [.., outcomes, batch] = &mut given;
+                if *outcomes == 0 && int(*batch) > 0 {
+                    let sink = blas.sink(int(*batch) as u64 * Type::I32.bytes());
+                    *outcomes = sink
+                        .or_else(|_| unsupported("without devInfoArray on a full device"))?
+                        .0 as i64;
+                }
+                words.request(own, given)
+            }
         }])
     }
 }
@@ -162,6 +187,40 @@ fn by_type(words: Words, letters: &str, names: &str) -> Result<Request> {
         words.is_wide,
         rest.map(|(_, word)| word),
     ))
+}
+
+fn solve(words: Words, name: &str, triangular: &'static Routine) -> Vec<Request> {
+    // The first half of each is the real number.
+    static ONE_32: [f32; 2] = [1.0, 0.0];
+    static ONE_64: [f64; 2] = [1.0, 0.0];
+    let mut given = words.first::<10>();
+    let [trans, n, columns, a, lda, pivots, b, ldb, _, batch] = given;
+    if pivots != 0 {
+        return vec![words.request(name, given)];
+    }
+    let one = match triangular.precision.map(Type::real) {
+        Some(F32) => Pointer::to(&ONE_32),
+        _ => Pointer::to(&ONE_64),
+    };
+    let step = |(fill, diagonal): (Fill, Diagonal)| {
+        let kind = [Side::Left as i64, fill as i64, trans, diagonal as i64];
+        let rest = [n, columns, one.address().0 as i64, a, lda, b, ldb, batch];
+        Request::new(triangular, false, kind.into_iter().chain(rest)).with_host_scalars()
+    };
+    let mut factors = [
+        (Fill::Lower, Diagonal::Unit),
+        (Fill::Upper, Diagonal::NonUnit),
+    ];
+    if int(trans) != Operation::None as i64 {
+        factors.reverse();
+    }
+    // With an empty batch, the routine itself checks the arguments and sets `info`.
+    let [.., checked_batch] = &mut given;
+    *checked_batch = int(batch).min(0);
+    [words.request(name, given)]
+        .into_iter()
+        .chain(factors.map(step))
+        .collect()
 }
 
 /// `y = op(A) x` as `yᵀ = xᵀ op(A)ᵀ`: a vector is then a row, whose leading dimension is its increment.
@@ -216,7 +275,6 @@ fn vectors(words: Words, [input, output]: [Type; 2], is_strided: bool) -> Result
 /// The parameters are the batched routine's, but integers and scalars are host arrays with an entry
 /// for each group, the number of groups comes before their sizes, and there is no algorithm.
 fn grouped(words: Words, routine: &'static Routine) -> Result<Vec<Request>> {
-    use telewarp_blas::{Parameter, Place};
     let parameters = &routine.parameters;
     let count_at = parameters
         .iter()
