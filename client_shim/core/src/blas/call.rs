@@ -194,11 +194,15 @@ impl Blas {
     pub(super) fn run(&self, function: Function, requests: Vec<Request>) -> Result {
         let stream = self.stream()?;
         let prepare = |request: Request| {
-            let call = request.prepare(self)?;
-            call.check_memory(&stream).map(|()| call)
+            let routine = &request.routine.name;
+            let call = request.prepare(self);
+            let call = call.and_then(|call| call.check_memory(&stream).map(|()| call));
+            call.map_err(|refusal| function.refuse(routine, &refusal))
         };
-        let calls: std::result::Result<Vec<_>, _> = requests.into_iter().map(prepare).collect();
-        let calls = calls.map_err(|refusal| function.refuse(&refusal))?;
+        let calls = requests
+            .into_iter()
+            .map(prepare)
+            .collect::<Result<Vec<_>>>()?;
         if !stream.context.device.has_library(LIBRARY) {
             let name = function.name();
             let case = format_args!("cublas{name} on a node without hipBLAS");

@@ -69,19 +69,23 @@ impl Function {
         let requests = match VARIANTS.get(self.row()) {
             Some((name, variant)) => variant
                 .requests(name, words, &blas)
-                .map_err(|why| self.refuse(&why))?,
+                .map_err(|why| self.refuse(name, &why))?,
             None => vec![Request::new(self.routine(), words.is_wide, (0..).map(word))],
         };
         blas.run(self, requests)
     }
 
-    /// Says once why a call is refused, and gives cuBLAS's status for that.
-    pub(super) fn refuse(self, refusal: &Refusal) -> Status {
+    /// Says once why a call is refused, and gives cuBLAS's status for that. Positions are among
+    /// the parameters of `routine`, which serves it.
+    pub(super) fn refuse(self, routine: &str, refusal: &Refusal) -> Status {
         let name = self.name();
         if let Refusal::Unsupported(case) = refusal {
             return log::unsupported(format_args!("cublas{name} {case}")).into();
         }
-        log::say_once(format_args!("cublas{name}: {refusal}"));
+        match routine == name {
+            true => log::say_once(format_args!("cublas{name}: {refusal}")),
+            false => log::say_once(format_args!("cublas{name}, as cublas{routine}: {refusal}")),
+        }
         Status::InvalidValue
     }
 }
