@@ -135,8 +135,7 @@ impl Allocation {
 /// Whether a library may be given this memory for work in a context.
 pub(crate) fn is_operand(context: &Context, start: Address, bytes: u64, is_written: bool) -> bool {
     let Ok(Some(found)) = Allocation::at(start) else {
-        // A graph's memory is not mapped until the graph runs, so only the worker can tell.
-        return space::contains(start);
+        return false;
     };
     let is_near = match found.on_device() {
         true => Arc::ptr_eq(&found.context.worker, &context.worker),
