@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
-use telewarp_node::{Config, Library, Member, Node, Profile, Runtime};
+use telewarp_node::{Config, Member, Node, Profile, Runtime};
 use telewarp_protocol::pool::Label;
 
 use crate::install::Install;
@@ -86,8 +86,7 @@ async fn join(args: Args) -> Result<Member> {
     if let Some(warning) = node.confinement_warning().filter(|_| !args.warned) {
         tracing::warn!("{warning}");
     }
-    let libraries = node.devices().first().map(|device| &device.libraries);
-    if let Some(warning) = libraries.and_then(|offered| Library::lack(&name, offered)) {
+    if let Some(warning) = node.library_warning(&name) {
         tracing::warn!("{warning}");
     }
 

@@ -11,7 +11,7 @@ use telewarp_tests::program::{cc, named};
 use telewarp_tests::{Finished, telewarp};
 use tempfile::TempDir;
 
-fn exported(library: &Path) -> BTreeSet<String> {
+pub fn exported(library: &Path) -> BTreeSet<String> {
     let mut nm = Command::new("nm");
     let listed = Finished::from(nm.args(["-D", "--defined-only", "-j"]).arg(library));
     listed.success().lines().map(String::from).collect()

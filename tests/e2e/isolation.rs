@@ -4,8 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
+use telewarp_blas::CallRoutine;
 use telewarp_protocol::command::{
-    CreateContext, Fill, Launch, MAPPING_GRANULE, MapMemory, Read, SynchronizeContext,
+    CallLibrary, CreateContext, Fill, Launch, MAPPING_GRANULE, MapMemory, Read, SynchronizeContext,
     SynchronizeStream, WaitEvent, Write,
 };
 use telewarp_protocol::control::{Attach, SessionAccess, WorkerContact};
@@ -236,6 +237,38 @@ fn made_up_handles_and_stray_copies_end_only_their_own_link() {
     }
     sibling.call(&SynchronizeStream { stream }).unwrap();
     neighbour.goes_on();
+}
+
+#[test]
+fn a_library_gets_only_valid_calls_on_mapped_memory() {
+    const FLOATS: i64 = MAPPING_GRANULE as i64 / 4;
+    let gpu = Shared::start();
+    let (_holder, access) = gpu.session(&SHARE);
+    let client = &Client::new(access).unwrap();
+    let scale = |routine: &str, count, start: Address, trailer: &[u8]| {
+        let call = CallRoutine {
+            routine: routine.into(),
+            is_wide: false,
+            allows_atomics: false,
+            words: vec![count, 0, start.0 as i64, 1],
+            host_scalars: Some(vec![2f32.to_le_bytes().into()]),
+        };
+        CallLibrary {
+            stream: STREAM,
+            request: [&frame::to_bytes(&call), trailer].concat(),
+        }
+    };
+    let outcome = |count| {
+        let (link, start) = link(client, MAPPING_GRANULE);
+        link.send(&scale("Sscal", count, start, &[])).unwrap();
+        link.call(&SynchronizeContext { context: CONTEXT })
+    };
+    outcome(FLOATS).unwrap();
+    let fault = outcome(FLOATS + 1).unwrap_err();
+    assert_eq!(fault.kind, FailureKind::ILLEGAL_ADDRESS);
+    assert!(fault.message.contains("Sscal's parameter 3"), "{fault}");
+    assert!(refusal(client, |at| scale("Destroy", 1, at, &[])).contains("no known routine"));
+    assert!(refusal(client, |at| scale("Sscal", 1, at, &[0])).contains("one whole message"));
 }
 
 /// Writes `bytes` to a new worker, after a proper hello, or else to the agent. Returns the failure

@@ -22,7 +22,7 @@ use crate::confinement::Confinement;
 use crate::lobby::{self, Lobby, Standing};
 use crate::session::{Session, Sessions, session_ended};
 use crate::worker::Worker;
-use crate::{Runtime, Translator, Uploads};
+use crate::{Library, Runtime, Translator, Uploads};
 
 /// How long the end of a session waits for the pool to hear of it.
 const REPORT_TIME: Duration = Duration::from_secs(2);
@@ -48,6 +48,7 @@ pub struct Config {
 pub struct Node {
     config: Config,
     devices: Vec<DeviceInfo>,
+    load_errors: Vec<String>,
     confinement: Confinement,
     lobby: Lobby,
     endpoint: Endpoint,
@@ -61,13 +62,13 @@ impl Node {
     pub async fn start(config: Config) -> Result<Arc<Self>, Failure> {
         let (mut confinement, job) = Confinement::discover(&config).await?;
         let probed = Worker::spawn(&job).await?.start(&Probe).await;
-        let (_, devices) = probed.map_err(|failure| {
+        let (_, found) = probed.map_err(|failure| {
             let folder = config.runtime.folder().display();
             FailureKind::NO_DEVICE.because(format_args!(
                 "found no GPU: the HIP runtime in {folder} reports no device: {failure}"
             ))
         })?;
-        confinement.adopt(&config, &devices.0)?;
+        confinement.adopt(&config, &found.devices)?;
         let identity = Identity::generate();
         let listen = || {
             let socket = UdpSocket::bind(config.listen)?;
@@ -80,7 +81,8 @@ impl Node {
         })?;
         Ok(Arc::new(Self {
             config,
-            devices: devices.0,
+            devices: found.devices,
+            load_errors: found.load_errors,
             confinement,
             lobby: Lobby::default(),
             endpoint,
@@ -97,6 +99,12 @@ impl Node {
     /// What this machine cannot enforce, if anything, in one line for the operator.
     pub fn confinement_warning(&self) -> Option<String> {
         self.confinement.warning()
+    }
+
+    /// The libraries that this node lacks, if any, and why, in one line for the operator.
+    pub fn library_warning(&self, name: &str) -> Option<String> {
+        let lack = Library::lack(name, &self.devices.first()?.libraries)?;
+        Some(format!("{lack} ({})", self.load_errors.join("; ")))
     }
 
     pub fn address(&self) -> SocketAddr {

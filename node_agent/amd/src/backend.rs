@@ -54,8 +54,8 @@ impl Backend for Hip {
         self.rings.clone()
     }
 
-    fn offers(&self, library: Library) -> bool {
-        Shared::get(library).is_ok()
+    fn load_library(&self, library: Library) -> Result<(), Failure> {
+        Shared::get(library).map(drop)
     }
 
     fn create_context(&self, device: u32, agent: &Agent) -> Arc<Context> {

@@ -87,8 +87,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
     fn open() -> Result<Self, Failure>;
     fn devices(&self) -> &[DeviceInfo];
     fn output(&self) -> Arc<dyn Output>;
-    /// Whether a library can be loaded. Finding that out may take seconds.
-    fn offers(&self, library: Library) -> bool;
+    /// Loads a library, which may take seconds. A call to one that is not loaded does so itself.
+    fn load_library(&self, library: Library) -> Result<(), Failure>;
 
     fn create_context(&self, device: u32, agent: &Agent) -> Self::Context;
     fn set_limits(&self, context: &Self::Context, limits: Limits) -> Result<(), Failure>;

@@ -20,7 +20,11 @@ pub struct Probe;
 
 /// Answers [`Probe`].
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
-pub struct Devices(pub Vec<DeviceInfo>);
+pub struct Devices {
+    pub devices: Vec<DeviceInfo>,
+    /// Why each library that they lack could not be loaded.
+    pub load_errors: Vec<String>,
+}
 
 /// Has the worker listen for the one client that knows `secret`.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]

@@ -197,11 +197,19 @@ async fn examine(incoming: quinn::Incoming, secret: Secret) -> Result<Admitted, 
 
 /// The devices, with the libraries that a worker can load from inside its confinement.
 fn survey(backend: &impl Backend) -> Devices {
-    let offered = Library::ALL.into_iter().filter(|&one| backend.offers(one));
-    let libraries: Vec<_> = offered.map(|library| library.name().into()).collect();
+    let (mut libraries, mut load_errors) = (Vec::new(), Vec::new());
+    for library in Library::ALL {
+        match backend.load_library(library) {
+            Ok(()) => libraries.push(library.name().into()),
+            Err(failure) => load_errors.push(failure.message),
+        }
+    }
     let mut devices = backend.devices().to_vec();
     for device in &mut devices {
         device.libraries.clone_from(&libraries);
     }
-    Devices(devices)
+    Devices {
+        devices,
+        load_errors,
+    }
 }
