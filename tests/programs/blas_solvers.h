@@ -12,12 +12,12 @@ struct Statuses : Operand {
 
 // Well conditioned systems. If pivoting is allowed, their rows are shuffled so that it is needed.
 struct Factored {
-  bool pivoting;
+  bool pivoting = choose("pivoting", 2);
   int n = any_size();
   Operand a{general(n, n), trial.type, SYSTEMS}, rows{general(n, SYSTEMS.count, 0), CUDA_R_32I};
   int *pivots = pivoting ? (int *)rows : nullptr;
 
-  Factored(bool pivoting = choose("pivoting", 2)) : pivoting(pivoting) {
+  Factored() {
     a.condition();
     for (int b = 0; pivoting && b < SYSTEMS.count; b++) {
       Matrix shuffled = a.value(b);
@@ -59,7 +59,7 @@ inline void getrf_names_the_zero_pivot() {
 
 inline void getrs() {
   auto op = any_operation();
-  Factored f(true);
+  Factored f;
   int sides = any_size(), info = 1;
   Operand x(general(f.n, sides), trial.type, SYSTEMS);
   SDCZ_NARROW(getrsBatched, op, dim(f.n), dim(sides), f.a.pointers(), f.a.checked_step(), f.pivots,
@@ -99,11 +99,12 @@ inline void gels() {
   int n = any_size(), m = n + draw(4), sides = any_size(), info = 1;
   Operand a(general(m, n), trial.type, SYSTEMS), c(general(m, sides), trial.type, SYSTEMS);
   Statuses statuses;
+  int *wanted = choose("statuses", 2) ? (int *)statuses : nullptr;
   a.condition();
   SDCZ_NARROW(gelsBatched, CUBLAS_OP_N, dim(m), dim(n), dim(sides), a.pointers(), a.checked_step(),
-              c.pointers(), c.checked_step(), &info, statuses, SYSTEMS.count);
+              c.pointers(), c.checked_step(), &info, wanted, SYSTEMS.count);
   EXPECT(info == 0);
-  statuses.check_clear();
+  if (wanted) statuses.check_clear();
   for (int b = 0; b < SYSTEMS.count; b++) {
     Matrix adjoint = transposed(a.value(b), true);
     CHECK_CLOSE(c.now(b), inverse(adjoint * a.value(b)) * adjoint * c.value(b), trial.type);
