@@ -50,6 +50,16 @@ def sorting():
     agree(lambda xp, a: xp.sort(a, axis=1), floats(9, 200))
 
 
+def linear_algebra():
+    # These go through cuBLAS: plain, strided and pointer-array products, and batched LU.
+    for dtype, rtol in [(np.float16, 2e-2), (np.float32, 1e-4), (np.complex128, 1e-12)]:
+        a, b = floats(19, 37, dtype=dtype), floats(19, 23, dtype=dtype)
+        agree(lambda xp, a, b: a.T @ b, a, b, rtol=rtol)
+    agree(lambda xp, a, b: a @ b, floats(4, 7, 9), floats(4, 9, 5), rtol=1e-4)
+    agree(lambda xp, a, b: a @ b, floats(3, 1, 7, 9), floats(4, 9, 5), rtol=1e-4)
+    agree(lambda xp, a: xp.linalg.inv(a), floats(5, 6, 6, dtype=np.float64), rtol=1e-8)
+
+
 ROW_SUMS = r"""
 extern "C" __global__ void row_sums(const int *rows, int width, int *sums) {
   __shared__ int of_warp[32];
@@ -86,4 +96,5 @@ def raw_module_on_a_stream():
 
 
 if __name__ == "__main__":
-    cases.run([elementwise, reductions, scans, sorting, raw_kernel, raw_module_on_a_stream])
+    arrays = [elementwise, reductions, scans, sorting, linear_algebra]
+    cases.run([*arrays, raw_kernel, raw_module_on_a_stream])
