@@ -74,6 +74,7 @@ const Case CASES[] = {
     CASE(the_version_is_the_one_linked_with, SINGLE),
     CASE(set_and_get, REAL),
     CASE(refusals_leave_the_handle_usable, SINGLE),
+    CASE(operands_out_of_reach_are_refused, SINGLE),
     CASE(calls_keep_stream_order, SINGLE),
     CASE(a_graph_is_replayed_and_updated, FOUR),
     CASE(operands_lie_in_any_memory_of_the_device, SINGLE),

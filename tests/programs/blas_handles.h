@@ -87,6 +87,19 @@ inline void refusals_leave_the_handle_usable() {
   g.check();
 }
 
+// NVIDIA's library accepts these calls and faults later.
+inline void operands_out_of_reach_are_refused() {
+  Operand x(strided(5, 1), trial.type, {}, Memory::Device);
+  Scalar alpha;
+  float pageable[5] = {}, *freed;
+  OK(cudaMalloc(&freed, sizeof pageable));
+  OK(cudaFree(freed));
+  GIVES(CUBLAS_STATUS_INVALID_VALUE, cublasSscal(handle, 6, alpha, x, 1));
+  GIVES(CUBLAS_STATUS_INVALID_VALUE, cublasSscal(handle, 5, alpha, pageable, 1));
+  GIVES(CUBLAS_STATUS_INVALID_VALUE, cublasSscal(handle, 5, alpha, freed, 1));
+  HOLDS(x, x.value());
+}
+
 // A call waits for its stream, and not for another; host scalars are read at once, and device
 // scalars when the call's turn comes.
 inline void calls_keep_stream_order() {
