@@ -254,7 +254,7 @@ static bool unusual_operands(void) {
   return true;
 }
 
-// op(A) B + beta C, with C apart from D, in either order.
+// Batches with A conjugated and C apart from D, in either order.
 static bool complex_numbers(void) {
   for (int by_rows = 0; by_rows < 2; by_rows++) {
     cublasLtHandle_t handle;
@@ -377,6 +377,20 @@ static bool bad_input(void) {
   return is_right();
 }
 
+// Has a count of round trips that must not depend on $REPEATS.
+static bool repeated(void) {
+  EXPECT(prepare((struct Plan){.mode = CUBLASLT_POINTER_MODE_DEVICE}));
+  for (int left = atoi(getenv("REPEATS") ?: "1"); left > 0; left--) {
+    cublasLtMatmulHeuristicResult_t result;
+    int found;
+    LT(cublasLtDestroy(t.handle));
+    LT(cublasLtCreate(&t.handle));
+    LT(choose(&result, &found));
+    LT(multiply(&result.algo, NULL));
+  }
+  return is_right();
+}
+
 MAIN(CASE(transposes_and_orders), CASE(types), CASE(epilogues), CASE(unusual_operands),
      CASE(complex_numbers), CASE(capture), CASE(attributes), CASE(algorithms_by_number),
-     CASE(bad_input))
+     CASE(bad_input), CASE(repeated))
