@@ -8,6 +8,10 @@ use crate::{Fault, FaultKind};
 /// Instructions that a wave runs before the next one has a turn.
 const WAVE_TURN: u32 = 1024;
 
+/// The first turn after a barrier, which then doubles. Hardware's waves leave a barrier together,
+/// and programs count on that: they read shared memory at once, and soon overwrite it unguarded.
+const TURN_AFTER_BARRIER: u32 = 8;
+
 struct Slot {
     wave: Wave,
     /// Why it last stopped.
@@ -23,11 +27,13 @@ pub struct Workgroup {
     pub unit: u32,
     slots: Vec<Slot>,
     lds: Vec<Line>,
+    /// The instructions in each wave's next turn.
+    turn: u32,
 }
 
 impl Workgroup {
     pub fn start(&mut self, plan: &Plan<'_>, number: u64, unit: u32) {
-        self.unit = unit;
+        (self.unit, self.turn) = (unit, WAVE_TURN);
         self.lds.clear();
         self.lds.resize(
             plan.lds_size as usize / size_of::<Line>(),
@@ -69,7 +75,7 @@ impl Workgroup {
         let slots = &mut self.slots[..plan.waves()];
         for _ in 0..rounds {
             for slot in slots.iter_mut().filter(|slot| slot.stop == Stop::Yield) {
-                let turn = plan.program.run(&mut slot.wave, &mut context, WAVE_TURN);
+                let turn = plan.program.run(&mut slot.wave, &mut context, self.turn);
                 *executed += u64::from(turn.executed);
                 slot.stop = turn
                     .outcome
@@ -81,8 +87,10 @@ impl Workgroup {
             if slots.iter().all(|slot| slot.stop == Stop::End) {
                 return Ok(true);
             }
+            self.turn = (self.turn * 2).min(WAVE_TURN);
             // A barrier does not wait for waves that have ended.
             if slots.iter().all(|slot| slot.stop != Stop::Yield) {
+                self.turn = TURN_AFTER_BARRIER;
                 for slot in slots.iter_mut().filter(|slot| slot.stop == Stop::Barrier) {
                     slot.stop = Stop::Yield;
                 }
