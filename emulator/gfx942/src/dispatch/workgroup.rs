@@ -57,12 +57,12 @@ impl Workgroup {
         self.slots.len()
     }
 
-    /// Gives each wave up to `rounds` turns, and says whether all have ended.
+    /// Gives each wave up to `rounds` turns, short ones aside, and says whether all have ended.
     pub fn run(
         &mut self,
         plan: &Plan<'_>,
         buffers: &mut Buffers,
-        rounds: u32,
+        mut rounds: u32,
         executed: &mut u64,
     ) -> Result<bool, Fault> {
         let mut context = Context {
@@ -73,7 +73,7 @@ impl Workgroup {
             host: plan.device.host,
         };
         let slots = &mut self.slots[..plan.waves()];
-        for _ in 0..rounds {
+        while rounds > 0 {
             for slot in slots.iter_mut().filter(|slot| slot.stop == Stop::Yield) {
                 let turn = plan.program.run(&mut slot.wave, &mut context, self.turn);
                 *executed += u64::from(turn.executed);
@@ -87,14 +87,17 @@ impl Workgroup {
             if slots.iter().all(|slot| slot.stop == Stop::End) {
                 return Ok(true);
             }
-            self.turn = (self.turn * 2).min(WAVE_TURN);
             // A barrier does not wait for waves that have ended.
             if slots.iter().all(|slot| slot.stop != Stop::Yield) {
                 self.turn = TURN_AFTER_BARRIER;
                 for slot in slots.iter_mut().filter(|slot| slot.stop == Stop::Barrier) {
                     slot.stop = Stop::Yield;
                 }
+            } else if self.turn < WAVE_TURN {
+                self.turn *= 2;
+                continue;
             }
+            rounds -= 1;
         }
         Ok(false)
     }
