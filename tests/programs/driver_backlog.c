@@ -93,5 +93,43 @@ static bool an_upload_follows_the_legacy_stream(void) {
   return true;
 }
 
+// Each kind of work is followed by an upload, which alone would need no wait.
+static bool upload_and_wait(CUstream stream) {
+  unsigned zero = 0;
+  OK(cuMemcpyHtoDAsync(words + 4, &zero, 4, stream));
+  OK(cuStreamSynchronize(stream));
+  return true;
+}
+
+static bool an_upload_hides_no_earlier_work(void) {
+  CUdeviceptr managed;
+  CUgraph graph;
+  CUgraphExec replay;
+  CUstream other;
+  CUevent event;
+  EXPECT(set_up());
+  OK(cuMemAllocManaged(&managed, 4, CU_MEM_ATTACH_GLOBAL));
+  OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
+  OK(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+  OK(cuStreamBeginCapture(own, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  OK(launch_add(add, managed, 1, own));
+  OK(cuStreamEndCapture(own, &graph));
+  OK(cuGraphInstantiate(&replay, graph, 0));
+  volatile unsigned *sum = (unsigned *)managed;
+  for (int round = 0; round < 3; round++) {
+    *sum = 0;
+    OK(launch_add(add, managed, 1, own));
+    EXPECT(upload_and_wait(own) && *sum == 101);
+    OK(cuGraphLaunch(replay, own));
+    EXPECT(upload_and_wait(own) && *sum == 202);
+    OK(launch_add(add, managed, 1, other));
+    OK(cuEventRecord(event, other));
+    OK(cuStreamWaitEvent(own, event, 0));
+    EXPECT(upload_and_wait(own) && *sum == 303);
+  }
+  return true;
+}
+
 MAIN(CASE(ten_steps), CASE(thirty_steps), CASE(an_upload_that_was_waited_for_is_done),
-     CASE(a_wait_covers_the_work_of_other_threads), CASE(an_upload_follows_the_legacy_stream))
+     CASE(a_wait_covers_the_work_of_other_threads), CASE(an_upload_follows_the_legacy_stream),
+     CASE(an_upload_hides_no_earlier_work))
