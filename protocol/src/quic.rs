@@ -207,10 +207,16 @@ fn protocol_names() -> Vec<Vec<u8>> {
     (OLDEST_VERSION..=NEWEST_VERSION).rev().map(name).collect()
 }
 
+/// How many bulk copies a link carries at once, each way.
+pub(crate) const MAX_TRANSFERS: u32 = 12;
+
+/// How much of each is buffered until its receiver takes it.
+pub(crate) const TRANSFER_WINDOW: u32 = 16 << 20;
+
 fn transport(traffic: Traffic) -> Arc<quinn::TransportConfig> {
     let (stream_window, window, calls, transfers): (u32, u32, u32, u32) = match traffic {
         Traffic::Control => (1 << 20, 2 << 20, 64, 0),
-        Traffic::Data => (16 << 20, 256 << 20, 1, 12),
+        Traffic::Data => (TRANSFER_WINDOW, 256 << 20, 1, MAX_TRANSFERS),
     };
     let mut discovery = quinn::MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_DATAGRAM_BYTES);

@@ -122,6 +122,17 @@ fn damaged_files_and_data_that_only_looks_known_are_sent_again() {
 }
 
 #[test]
+fn kept_found_and_missed_parts_all_keep_their_place_in_a_stream() {
+    let site = Site::start();
+    let _node = site.node("1GiB");
+    for what in ["held", "threads"] {
+        let [kept, found, missed] = ["1", "1", "2"].map(|seed| site.run(what, seed).percent);
+        assert_eq!(kept, 100, "{what}");
+        assert!(found < missed, "{what}: {found} and {missed}");
+    }
+}
+
+#[test]
 fn batches_gain_no_round_trips_and_do_not_fill_the_cache() {
     let site = Site::start();
     let _node = site.node("1GiB");

@@ -17,10 +17,18 @@ use crate::command::{
 };
 use crate::frame::Done;
 use crate::handle::{Address, ModuleId, StreamId};
+use crate::quic::{MAX_TRANSFERS, TRANSFER_WINDOW};
 use crate::stats::Counter;
 
-/// A thread waits while this much is held in one [`Place`].
+/// A thread waits while this much is being recalled, or being kept. Neither depends on a stream.
 const MAX_HELD_BYTES: usize = 32 << 20;
+
+/// A bulk upload waits while this much is ahead of it in its stream. The program may be holding
+/// that stream, so this is no less than the connection would have buffered without the cache.
+const MAX_STREAM_BYTES: usize = MAX_TRANSFERS as usize * TRANSFER_WINDOW as usize;
+
+/// While the worker holds this much for all its streams, uploads go past the cache.
+const MAX_WORKER_BYTES: usize = 1 << 30;
 
 /// What a link knows of its node's cache, and the parts that are under way.
 pub(super) struct Cache {
@@ -36,7 +44,9 @@ enum Place {
     Client,
     /// On their way into the cache.
     Agent,
-    /// In the worker, for their turn in a stream.
+    /// In the worker, for their turn in any stream.
+    Worker,
+    /// Those of the worker's that are a stream's bulk uploads.
     Stream(StreamId),
 }
 
@@ -107,6 +117,15 @@ impl Cache {
         }
     }
 
+    /// Names a part for a piece of an upload, unless that had better be sent plainly.
+    fn choose(&self, piece: &[u8], to: Address) -> Option<(PartId, Source)> {
+        let is_full = || self.held.lock().get(&Place::Worker) >= Some(&MAX_WORKER_BYTES);
+        if piece.len() < MIN_PART_BYTES || is_full() {
+            return None;
+        }
+        self.policy.lock().choose(piece, Some(to))
+    }
+
     /// Waits until at most `most` bytes are held in `place`, and says whether it had to.
     fn wait_until(&self, place: Place, most: usize) -> bool {
         let (mut held, mut waited) = (self.held.lock(), false);
@@ -155,16 +174,17 @@ impl Link {
         let mut sent = 0;
         for (piece, start) in (data.chunks(MAX_PART_BYTES)).zip((0..).step_by(MAX_PART_BYTES)) {
             let address = address.offset(start as u64);
-            let Some((part, source)) = cache.policy.lock().choose(piece, Some(address)) else {
+            let Some((part, source)) = cache.choose(piece, address) else {
                 continue;
             };
             if sent < start {
                 send_plainly(sent, start)?;
             }
             // A small upload never waits for its stream, which the program may be holding.
-            if data.len() > MAX_INLINE_BYTES {
-                cache.wait_until(place, MAX_HELD_BYTES);
-            }
+            let in_stream = (data.len() > MAX_INLINE_BYTES).then(|| {
+                cache.wait_until(place, MAX_STREAM_BYTES);
+                Held::new(&self.shared, place, piece.len())
+            });
             self.fill(part, source, piece, ())?;
             let command = WritePart {
                 part,
@@ -172,8 +192,8 @@ impl Link {
                 address,
                 bytes: piece.len() as u32,
             };
-            let held = Held::new(&self.shared, place, piece.len());
-            self.request(&command, |_| drop(held))?;
+            let in_worker = Held::new(&self.shared, Place::Worker, piece.len());
+            self.request(&command, |_| drop((in_stream, in_worker)))?;
             sent = start + piece.len();
         }
         if sent < data.len() || data.is_empty() {
@@ -254,6 +274,19 @@ impl Shared {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn uploads_go_past_the_cache_while_the_worker_is_full() {
+        let data = [1; MIN_PART_BYTES];
+        let cache = Cache::new(CacheIndex {
+            capacity: 1 << 20,
+            marks: vec![Mark::of(&data)],
+        });
+        for (held, is_part) in [(MAX_WORKER_BYTES - 1, true), (MAX_WORKER_BYTES, false)] {
+            cache.held.lock().insert(Place::Worker, held);
+            assert_eq!(cache.choose(&data, Address(0)).is_some(), is_part);
+        }
+    }
 
     #[test]
     fn only_first_writes_are_kept_and_only_as_many_as_fit() {
