@@ -2,7 +2,7 @@
 //!
 //! What it looks up while it runs, as a static CUDA runtime does, cannot be seen here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use object::read::elf::ElfFile64;
@@ -53,6 +53,28 @@ pub fn unserved(file: &[u8], install: &Install) -> Result<Findings> {
     }
     findings.values_mut().for_each(|names| names.sort());
     Ok(findings)
+}
+
+/// Whether `file` imports from a library other than the driver that Telewarp replaces. Such a
+/// program can use the GPU with no device code of its own.
+pub fn uses_a_library(file: &[u8], install: &Install) -> Result<bool> {
+    let names = |bytes: &[u8], imported: bool| -> HashSet<String> {
+        let elf = Elf::parse(bytes).ok();
+        let symbols = elf.iter().flat_map(Object::dynamic_symbols);
+        let chosen = symbols.filter(|symbol| symbol.is_undefined() == imported);
+        let names = chosen.filter_map(|symbol| symbol.name().ok());
+        names
+            .filter(|name| !name.is_empty())
+            .map(Into::into)
+            .collect()
+    };
+    let (imports, driver) = (names(file, true), install.driver()?);
+    for path in install.libraries()?.iter().filter(|path| **path != driver) {
+        if !imports.is_disjoint(&names(Input::open(path)?.bytes(), false)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 fn refusals(library: &[u8]) -> Option<Vec<String>> {

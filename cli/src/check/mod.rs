@@ -52,8 +52,9 @@ pub fn run(args: Args) -> Result<()> {
     );
     let toolchain = args.compile.then(|| install.toolchain()).transpose()?;
     let imports = imports::unserved(input.bytes(), &install)?;
+    let uses_the_gpu = !imports.is_empty() || imports::uses_a_library(input.bytes(), &install)?;
     let report = match Report::of(&input, &args.variant, toolchain.as_ref()) {
-        Err(ImageError::NoDeviceCode) if !imports.is_empty() => Report::default(),
+        Err(ImageError::NoDeviceCode) if uses_the_gpu => Report::default(),
         other => other.with_context(|| file.to_string())?,
     };
 
