@@ -88,10 +88,12 @@ impl<B: Backend> Dispatcher<B> {
     pub fn run(
         self,
         hello: Hello,
-        mut commands: FrameReader<RecvStream>,
+        commands: FrameReader<RecvStream>,
     ) -> Result<Infallible, Failure> {
         // Queued work may still use the objects, and the process is about to end anyway.
         let this = Box::leak(Box::new(self));
+        // Dropping the stream would fail the client's next write, before it has read why.
+        let commands = Box::leak(Box::new(commands));
         let runtime = this.common.client.runtime().clone();
         this.hello(hello)?;
         loop {
