@@ -69,7 +69,7 @@ def distant_pool():
 
 def distance():
     def times(**settings):
-        return token_times(on_gpu, "narrow", 2, 12, **settings)
+        return token_times(on_gpu, "narrow", 4, 20, **settings)
 
     direct, relayed = [], {0: [], 1: [], 10: []}
     with distant_pool() as (relay, client):

@@ -13,11 +13,11 @@ def convert(path):
 
 
 def narrow(path):
-    """SmolLM2's layers and vocabulary with random weights, a ninth as wide.
+    """One narrow layer of random weights, and a small vocabulary.
 
     A token takes much the same calls and little arithmetic, so the network's share can be seen.
     """
-    layers, vocabulary, width = 30, 49152, 64
+    layers, vocabulary, width = 1, 512, 64
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(layers)
     writer.add_context_length(8192)
