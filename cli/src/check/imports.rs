@@ -59,14 +59,12 @@ pub fn unserved(file: &[u8], install: &Install) -> Result<Findings> {
 /// program can use the GPU with no device code of its own.
 pub fn uses_a_library(file: &[u8], install: &Install) -> Result<bool> {
     let names = |bytes: &[u8], imported: bool| -> HashSet<String> {
-        let elf = Elf::parse(bytes).ok();
-        let symbols = elf.iter().flat_map(Object::dynamic_symbols);
-        let chosen = symbols.filter(|symbol| symbol.is_undefined() == imported);
-        let names = chosen.filter_map(|symbol| symbol.name().ok());
-        names
-            .filter(|name| !name.is_empty())
-            .map(Into::into)
-            .collect()
+        let Ok(elf) = Elf::parse(bytes) else {
+            return HashSet::new();
+        };
+        let chosen = (elf.dynamic_symbols()).filter(|symbol| symbol.is_undefined() == imported);
+        let names = chosen.filter_map(|symbol| symbol.name().ok().filter(|name| !name.is_empty()));
+        names.map(str::to_owned).collect()
     };
     let (imports, driver) = (names(file, true), install.driver()?);
     for path in install.libraries()?.iter().filter(|path| **path != driver) {
