@@ -22,7 +22,7 @@ build: setup
 	install -D $(BUILT)/libtelewarp_audit.so $(DIST)/lib/telewarp/libtelewarp_audit.so
 	install -D $(BUILT)/telewarp-worker-amd $(DIST)/lib/telewarp/worker-amd
 	install -D $(BUILT)/telewarp-keeper $(DIST)/lib/telewarp/keeper
-	install -D -t $(DIST)/lib/telewarp/emulator $(patsubst %,$(BUILT)/lib%.so,amdhip64 hipblas hipblaslt)
+	install -D -t $(DIST)/lib/telewarp/emulator $(patsubst %,$(BUILT)/lib%.so,amdhip64 hipblas hipblaslt rccl)
 	ln -sfn "$$(realpath .tools/llvm)" $(DIST)/lib/telewarp/llvm
 
 ## Builds an example with plain nvcc, and runs it through Telewarp.

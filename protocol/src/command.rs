@@ -11,6 +11,7 @@
 //! [`Printed`] and [`Patch`] notices come before it.
 
 mod graph;
+mod library;
 mod memory;
 mod mirror;
 mod parts;
@@ -19,6 +20,7 @@ mod waits;
 use rkyv::{Archive, Deserialize, Serialize};
 
 pub use self::graph::*;
+pub use self::library::*;
 pub use self::memory::*;
 pub use self::mirror::{BeginKernels, EndKernels, ForgetMirror, Patch, Span, WatchMirror};
 pub use self::parts::*;
@@ -371,14 +373,6 @@ pub struct Launch {
     pub arguments: Vec<u8>,
 }
 
-/// Calls a routine of one of the device's libraries.
-#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
-pub struct CallLibrary {
-    pub stream: StreamId,
-    /// One frame, of a message that the library's own crate defines.
-    pub request: Vec<u8>,
-}
-
 /// The worker's notice that it had a kernel translated, which no cache held.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Translated;
@@ -451,6 +445,7 @@ crate::messages! {
         0x0163 => LoadKernel -> KernelFacts,
         0x0164 => Launch,
         0x0170 => CallLibrary,
+        0x0171 => AskLibrary -> LibraryAnswer,
         0x1300 => SetGraphSteps,
         0x1301 => LaunchGraph,
         0x1302 => DestroyGraph,
@@ -476,7 +471,9 @@ crate::messages! {
     0x0201 => Data,
     0x0202 => Elapsed,
     0x0203 => KernelFacts,
+    0x0204 => LibraryAnswer,
     0x0280 => Translated,
     0x0281 => Printed,
     0x0282 => Aborting,
+    0x0283 => LibraryNotice,
 }

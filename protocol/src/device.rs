@@ -19,6 +19,8 @@ pub struct DeviceInfo {
     pub pci_domain: u32,
     pub pci_bus: u32,
     pub pci_device: u32,
+    /// Shared by the GPUs of a node that direct links (xGMI) join; 0 for one that has none.
+    pub hive: u64,
     /// The optional libraries that its node serves, such as `blas`.
     pub libraries: Vec<String>,
 }

@@ -106,6 +106,9 @@ fn commands() -> Vec<Sample> {
         sample(LaunchGraph { stream, graph: GraphId(12), first: 13, end: 14 }),
         sample(DestroyGraph { graph: GraphId(12) }),
         sample(Branch { stream, word: address, rule: BranchRule::WHILE, bodies: vec![data()] }),
+        sample(AskLibrary { request: data() }),
+        sample(LibraryAnswer { answer: data() }),
+        sample(LibraryNotice { notice: data() }),
         sample(Translated),
         sample(Printed { channel: Channel::ASSERTION, text: data() }),
         sample(Aborting),
@@ -115,11 +118,11 @@ fn commands() -> Vec<Sample> {
 #[rustfmt::skip]
 fn control_calls() -> Vec<Sample> {
     let (session, secret, fingerprint) = (SessionId(1), Secret([2; 32]), Fingerprint([3; 32]));
-    let (address, ticket) = (|| "node.example:4".to_owned(), || Ticket { terms: vec![5], signature: vec![6] });
+    let (address, ticket) = (|| "node.example:4".to_owned(), || Ticket { terms: vec![5], signature: vec![6], tenant_key: secret });
     let device = DeviceInfo {
         name: "GPU".into(), architecture: "gfx942".into(), uuid: [7; 16], memory_bytes: 8, compute_units: 9,
         clock_khz: 10, memory_clock_khz: 11, memory_bus_bits: 12, l2_cache_bytes: 13,
-        pci_domain: 14, pci_bus: 15, pci_device: 16, libraries: vec!["blas".into()],
+        pci_domain: 14, pci_bus: 15, pci_device: 16, hive: 17, libraries: vec!["blas".into()],
     };
     let share = DeviceShare { index: 7, memory_bytes: 8, compute_units: vec![9, 10] };
     let (token, name, labels) = (secret, || "node".to_owned(), || vec![Label { key: "k".into(), value: "v".into() }]);

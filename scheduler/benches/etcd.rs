@@ -96,6 +96,7 @@ fn device() -> DeviceInfo {
         pci_domain: 0,
         pci_bus: 0,
         pci_device: 0,
+        hive: 0,
         libraries: Vec::new(),
     }
 }

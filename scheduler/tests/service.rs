@@ -60,6 +60,7 @@ fn join(token: Token, name: &str, fingerprint: Fingerprint) -> Join {
         pci_domain: 0,
         pci_bus: 0,
         pci_device: 0,
+        hive: 0,
         libraries: Vec::new(),
     };
     Join {

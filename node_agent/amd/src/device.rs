@@ -42,6 +42,7 @@ fn describe(device: i32) -> Result<DeviceInfo, Failure> {
         pci_domain: properties.pciDomainID as u32,
         pci_bus: properties.pciBusID as u32,
         pci_device: properties.pciDeviceID as u32,
+        hive: 0,
         libraries: Vec::new(),
     })
 }

@@ -3,7 +3,7 @@
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use rkyv::{Archive, Deserialize, Serialize};
 
-use super::{Fingerprint, Identity};
+use super::{Fingerprint, Identity, Secret};
 use crate::control::SessionId;
 use crate::{Failure, FailureKind, frame};
 
@@ -38,6 +38,9 @@ crate::messages! {
 pub struct Ticket {
     pub terms: Vec<u8>,
     pub signature: Vec<u8>,
+    /// The same for all sessions of the tenant, and unknown to others. Workers seal the ids of
+    /// communicators with it. It needs no signature: a wrong one only opens nothing.
+    pub tenant_key: Secret,
 }
 
 /// Signs tickets with a pool's key.
@@ -53,10 +56,21 @@ impl TicketSigner {
         })
     }
 
+    /// Ed25519 is deterministic, so all schedulers of a pool derive the same key.
+    fn tenant_key(&self, tenant: &str) -> Secret {
+        let signature = self.0.sign(format!("tenant key of {tenant}").as_bytes());
+        Secret(*blake3::hash(signature.as_ref()).as_bytes())
+    }
+
     pub fn sign(&self, terms: &Terms) -> Ticket {
+        let tenant_key = self.tenant_key(&terms.tenant);
         let terms = frame::to_bytes(terms);
         let signature = self.0.sign(&terms).as_ref().to_vec();
-        Ticket { terms, signature }
+        Ticket {
+            terms,
+            signature,
+            tenant_key,
+        }
     }
 
     /// The key that checks this signer's tickets.

@@ -271,6 +271,7 @@ fn device(index: u32) -> DeviceInfo {
         pci_domain: 0,
         pci_bus: index,
         pci_device: 0,
+        hive: 0,
         libraries: Vec::new(),
     }
 }

@@ -158,6 +158,7 @@ impl<B: Backend> Dispatcher<B> {
             Command::LoadKernel(c) => self.load_kernel(c),
             Command::Launch(c) => self.launch(c),
             Command::CallLibrary(c) => self.call_library(c),
+            Command::AskLibrary(_) => Err(broken("no library answers questions")),
             Command::SetGraphSteps(c) => self.graphs.set_steps(c),
             Command::LaunchGraph(c) => self.launch_graph(c),
             Command::DestroyGraph(c) => self.graphs.destroy(c),

@@ -1,0 +1,1 @@
+//! librccl.so: RCCL's C interface, over shared memory and sockets.

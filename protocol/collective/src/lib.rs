@@ -1,0 +1,1 @@
+//! Communicators and collectives, described once for the client and the worker.
