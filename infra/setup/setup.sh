@@ -126,6 +126,7 @@ if [[ $1 == test ]]; then
   # Headers, and stubs to link with.
   step cublas12 from_conda --no-deps libcublas-dev=12.9.2.10
   step cublas13 from_conda --no-deps libcublas-dev=13.3.0.5
+  step nccl from_conda --no-deps nccl=2.32.3.1
   step compilers from_wheels nvidia-{cuda-nvrtc,nvjitlink}{==13.5.79,-cu12==12.9.86}
 fi
 
