@@ -3,7 +3,7 @@
 use anyhow::Result;
 use telewarp_node::Library;
 use telewarp_scheduler::admin::{
-    GpuStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status,
+    GpuStatus, JobStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status,
 };
 
 use crate::options::PoolOptions;
@@ -65,7 +65,7 @@ fn tables(
         tables.extend((!lacks.is_empty()).then_some(lacks));
     }
     let headings = [
-        "SESSION", "TENANT", "GPUS", "MEMORY", "COMPUTE", "AGE", "NODES",
+        "SESSION", "TENANT", "GPUS", "MEMORY", "COMPUTE", "AGE", "NODES", "JOB",
     ];
     tables.push(match sessions.is_empty() {
         true => "No sessions.\n".into(),
@@ -73,7 +73,7 @@ fn tables(
     });
     if !queue.is_empty() {
         let headings = [
-            "QUEUE", "TENANT", "GPUS", "MEMORY", "COMPUTE", "PRIORITY", "WAITED",
+            "QUEUE", "TENANT", "GPUS", "MEMORY", "COMPUTE", "PRIORITY", "WAITED", "JOB",
         ];
         tables.push(Table::new(headings, queue.iter().map(queue_row)).to_string());
     }
@@ -118,7 +118,7 @@ fn gpu_row(node: &NodeStatus, gpu: &GpuStatus) -> [String; 6] {
     ]
 }
 
-fn session_row(session: &SessionStatus) -> [String; 7] {
+fn session_row(session: &SessionStatus) -> [String; 8] {
     [
         session.id.clone(),
         session.tenant.clone(),
@@ -127,10 +127,11 @@ fn session_row(session: &SessionStatus) -> [String; 7] {
         show_percent(session.compute_percent),
         show_age(session.started),
         session.nodes.join(","),
+        session.job.as_ref().map(show_job).unwrap_or_default(),
     ]
 }
 
-fn queue_row(request: &QueueStatus) -> [String; 7] {
+fn queue_row(request: &QueueStatus) -> [String; 8] {
     let memory = request
         .memory_bytes
         .map(|each| each.saturating_mul(request.gpus.into()));
@@ -142,7 +143,15 @@ fn queue_row(request: &QueueStatus) -> [String; 7] {
         show_percent(request.compute_percent),
         request.priority.to_string(),
         show_age(request.since),
+        request.job.as_ref().map(show_job).unwrap_or_default(),
     ]
+}
+
+fn show_job(job: &JobStatus) -> String {
+    match job.members {
+        Some(members) => format!("{} ({}/{members} members)", job.name, job.arrived),
+        None => job.name.clone(),
+    }
 }
 
 fn show_percent(percent: Option<u8>) -> String {

@@ -6,6 +6,7 @@
 //! 3. Each process of the session makes an [`Attach`] call to each node, for a worker of its own.
 
 use std::fmt;
+use std::ops::Range;
 
 use rkyv::{Archive, Deserialize, Serialize};
 
@@ -35,7 +36,8 @@ impl fmt::Display for SessionId {
     }
 }
 
-/// Starts a session on a node. It ends there when this call's stream or connection does.
+/// Starts a session on a node. It ends there when this call's stream or connection does, unless
+/// it is a [job](crate::job) that others hold too.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub ticket: Ticket,
@@ -47,7 +49,8 @@ pub struct Claimed {
     pub secret: Secret,
 }
 
-/// Ends a session on a node. It is answered when the workers are gone and the pool has been told.
+/// Lets go of a session on a node. It is answered when the holder's workers are gone and, if that
+/// ends the session, the pool has been told.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct End {
     pub session: SessionId,
@@ -100,6 +103,15 @@ pub struct NodeAccess {
     pub address: String,
     pub fingerprint: Fingerprint,
     pub secret: Secret,
+    /// Which of the session's devices there the process sees, if not all.
+    pub devices: Option<Range<u32>>,
+}
+
+impl NodeAccess {
+    /// Whether the process sees the session's device with this index on the node.
+    pub fn shows(&self, index: u32) -> bool {
+        (self.devices.as_ref()).is_none_or(|own| own.contains(&index))
+    }
 }
 
 crate::messages! {

@@ -6,6 +6,10 @@ pub const POOL: &str = "TELEWARP_POOL";
 pub const TOKEN: &str = "TELEWARP_TOKEN";
 /// The [`SessionAccess`](crate::control::SessionAccess) that `telewarp run` passes on.
 pub const SESSION: &str = "TELEWARP_SESSION";
+/// Which of its job's members a program is, from 0. It is for the program; Telewarp only sets it.
+pub const MEMBER: &str = "TELEWARP_MEMBER";
+/// How many members the job has.
+pub const MEMBERS: &str = "TELEWARP_MEMBERS";
 
 /// A variable's value, trimmed, unless that leaves nothing.
 pub(crate) fn variable(name: &str) -> Option<String> {

@@ -15,6 +15,7 @@ pub mod environment;
 pub mod failure;
 pub mod frame;
 pub mod handle;
+pub mod job;
 pub mod link;
 pub mod pool;
 pub mod quic;

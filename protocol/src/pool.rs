@@ -8,6 +8,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 use crate::control::SessionId;
 use crate::credentials::{Fingerprint, Secret, Ticket, TicketKey};
 use crate::device::DeviceInfo;
+use crate::job::JobRequest;
 
 /// Something that an operator says about a node, and that a request can ask for.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
@@ -36,6 +37,17 @@ pub struct Request {
     pub priority: i32,
     /// Nodes that the client has just failed to reach.
     pub avoid: Vec<Fingerprint>,
+    /// The job to start or to join. `gpus` counts those of all its members.
+    pub job: Option<JobRequest>,
+}
+
+impl Request {
+    /// How many GPUs belong together on one node: a member's, or 1 if there are no members.
+    pub fn gpus_per_member(&self) -> u32 {
+        let members = self.job.as_ref().and_then(|job| job.members);
+        let each = members.and_then(|members| self.gpus.checked_div(members));
+        each.unwrap_or(1).max(1)
+    }
 }
 
 impl Default for Request {
@@ -51,6 +63,7 @@ impl Default for Request {
             wait: false,
             priority: 0,
             avoid: Vec::new(),
+            job: None,
         }
     }
 }

@@ -6,7 +6,9 @@ use quinn::{Connection, RecvStream};
 use tokio::task::JoinSet;
 
 use crate::control::{Claim, Claimed, End, NodeAccess, SessionAccess, SessionId};
+use crate::credentials::{Secret, Terms};
 use crate::frame::{self, FrameReader};
+use crate::job::Membership;
 use crate::pool::{Grant, NodeGrant, Place, Queued, Request};
 use crate::quic::Dialer;
 use crate::schedulers::{Pool, Scheduler};
@@ -23,7 +25,16 @@ const CLOSE_TIME: Duration = Duration::from_secs(3);
 /// A session, which its nodes keep for as long as this value lives.
 pub struct Session {
     access: SessionAccess,
-    claims: Vec<(Connection, FrameReader<RecvStream>)>,
+    member: Option<Membership>,
+    /// On every node of the session, even one that has none of this member's devices.
+    claims: Vec<Hold>,
+}
+
+/// A claim that a node has accepted.
+struct Hold {
+    agent: Connection,
+    secret: Secret,
+    _call: FrameReader<RecvStream>,
 }
 
 impl Session {
@@ -47,6 +58,14 @@ impl Session {
                 return Ok(session);
             };
             session.close().await;
+            match (&request.job, failure.kind) {
+                // The pool is about to hear that the job of this name has ended.
+                (Some(_), FailureKind::NOT_FOUND) => tokio::time::sleep(RETRY_PAUSE).await,
+                (Some(job), FailureKind::INVALID) => {
+                    return Err(failure.context(format_args!("job {}", job.name)));
+                }
+                _ => (),
+            }
             // A node that answers may only have been claimed too late.
             request
                 .avoid
@@ -61,11 +80,16 @@ impl Session {
         &self.access
     }
 
-    /// Ends the session, and waits a moment for its GPUs to be free for the next one.
+    /// Which of its job's members the holder is, if they are numbered.
+    pub fn member(&self) -> Option<&Membership> {
+        self.member.as_ref()
+    }
+
+    /// Lets go of the session, and waits a moment for its GPUs to be free for the next one.
     pub async fn close(self) {
         let mut calls = JoinSet::new();
-        for (node, (agent, _)) in self.access.nodes.iter().zip(&self.claims) {
-            let (agent, session, secret) = (agent.clone(), self.access.session, node.secret);
+        for hold in &self.claims {
+            let (agent, session, secret) = (hold.agent.clone(), self.access.session, hold.secret);
             calls.spawn(async move { rpc::call(&agent, &End { session, secret }).await });
         }
         drop(tokio::time::timeout(CLOSE_TIME, calls.join_all()).await);
@@ -75,6 +99,7 @@ impl Session {
         let nodes = Vec::new();
         Self {
             access: SessionAccess { session, nodes },
+            member: None,
             claims: Vec::new(),
         }
     }
@@ -93,9 +118,18 @@ impl Session {
                 .await
                 .unwrap_or_else(|error| Err(FailureKind::INTERNAL.because(error)))
             {
-                Ok((access, agent, call)) => {
-                    self.access.nodes.push(access);
-                    self.claims.push((agent, call));
+                Ok((hold, member)) => {
+                    let access = NodeAccess {
+                        address: node.address,
+                        fingerprint: node.fingerprint,
+                        secret: hold.secret,
+                        devices: member.as_ref().map(|member| member.devices.clone()),
+                    };
+                    if (access.devices.as_ref()).is_none_or(|own| !own.is_empty()) {
+                        self.access.nodes.push(access);
+                    }
+                    self.claims.push(hold);
+                    self.member = member;
                 }
                 Err(failure) => outcome = outcome.and(Err((node, failure))),
             }
@@ -104,20 +138,18 @@ impl Session {
     }
 }
 
-async fn claim(
-    dialer: Dialer,
-    node: NodeGrant,
-) -> Result<(NodeAccess, Connection, FrameReader<RecvStream>), Failure> {
+async fn claim(dialer: Dialer, node: NodeGrant) -> Result<(Hold, Option<Membership>), Failure> {
     let agent = dialer.connect(&node.address, node.fingerprint).await?;
     let ticket = node.ticket;
+    let terms: Terms = frame::from_bytes(&ticket.terms)?;
     let mut call = rpc::begin(&agent, &Claim { ticket }).await?;
     let Claimed { secret } = call.expect().await?.decode_reply()?;
-    let access = NodeAccess {
-        address: node.address,
-        fingerprint: node.fingerprint,
+    let hold = Hold {
+        agent,
         secret,
+        _call: call,
     };
-    Ok((access, agent, call))
+    Ok((hold, terms.job.and_then(|job| job.member)))
 }
 
 /// Asks for a grant, and turns to another scheduler if one fails in mid-call.

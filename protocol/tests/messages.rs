@@ -12,6 +12,7 @@ use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Secret, Terms, Ti
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::{self, Done, Frame, FrameReader, MAX_PAYLOAD_BYTES, Payload};
 use telewarp_protocol::handle::*;
+use telewarp_protocol::job::{Admission, HolderId, JobRequest, Membership};
 use telewarp_protocol::pool::*;
 use tokio::io::AsyncWriteExt;
 
@@ -129,7 +130,9 @@ fn control_calls() -> Vec<Sample> {
     let request = Request {
         gpus: 7, memory_bytes: Some(8), compute_percent: Some(9), model: Some("mi300x".into()), labels: labels(),
         spread: true, wait: false, priority: -1, avoid: vec![fingerprint],
+        job: Some(JobRequest { name: "job".into(), holder: HolderId(10), members: Some(11), member: Some(12) }),
     };
+    let job = Some(Admission { serial: SessionId(10), member: Some(Membership { index: 11, count: 12, devices: 13..14 }) });
     let ended = Ended { session, milliseconds: 7, peak_memory_bytes: 8 };
     vec![
         sample(Place { token, session, request }),
@@ -142,14 +145,14 @@ fn control_calls() -> Vec<Sample> {
         sample(Document { piece: vec![7], is_last: true }),
         sample(End { session, secret }),
         sample(Grant { session, nodes: vec![NodeGrant { address: address(), fingerprint, ticket: ticket() }] }),
-        sample(Terms { session, tenant: "team".into(), node: fingerprint, devices: vec![share], expires: 9 }),
+        sample(Terms { session, tenant: "team".into(), node: fingerprint, devices: vec![share], expires: 9, job }),
         sample(Claim { ticket: ticket() }),
         sample(Claimed { secret }),
         sample(Attach { session, secret }),
         sample(Describe { session, secret }),
         sample(Description { devices: vec![device.clone()], free_bytes: vec![6] }),
         sample(WorkerContact { port: 4, fingerprint, secret, devices: vec![device], cache: CacheIndex { capacity: 5, marks: vec![Mark(6)] } }),
-        sample(SessionAccess { session, nodes: vec![NodeAccess { address: address(), fingerprint, secret }] }),
+        sample(SessionAccess { session, nodes: vec![NodeAccess { address: address(), fingerprint, secret, devices: Some(4..5) }] }),
     ]
 }
 

@@ -10,6 +10,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use telewarp_protocol::control::SessionId;
 use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Secret};
+use telewarp_protocol::job::JobRequest;
 use telewarp_protocol::pool::{Label, Request};
 
 use crate::admin::Quota;
@@ -134,6 +135,22 @@ pub struct Session {
     pub parts: Vec<Part>,
     /// Whether a part has been freed.
     pub ending: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<NamedJob>,
+}
+
+/// What makes a session a job, which its tenant's other requests join by name.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct NamedJob {
+    pub name: String,
+    /// What each of them must ask for.
+    pub shape: String,
+    /// For each numbered member, the first holder that was it. Empty if all share the GPUs.
+    pub members: Vec<Option<u64>>,
+    /// The holder that started it, until another joins.
+    pub only_holder: Option<u64>,
+    /// That holder has given up on it, and its nodes are to end it.
+    pub abandoned: bool,
 }
 
 /// What a session holds on one node.
@@ -177,6 +194,41 @@ struct StoredRequest {
     priority: i32,
     #[serde(with = "fingerprints")]
     avoid: Vec<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "job_request")]
+    job: Option<JobRequest>,
+}
+
+/// Stores an optional [`JobRequest`].
+mod job_request {
+    use serde::{Deserializer, Serializer};
+    use telewarp_protocol::job::HolderId;
+
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(remote = "HolderId")]
+    struct StoredHolder(u64);
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(remote = "JobRequest")]
+    struct StoredJob {
+        name: String,
+        #[serde(with = "StoredHolder")]
+        holder: HolderId,
+        members: Option<u32>,
+        member: Option<u32>,
+    }
+
+    #[derive(Serialize, Deserialize)]
+    struct Stored(#[serde(with = "StoredJob")] JobRequest);
+
+    pub fn serialize<S: Serializer>(job: &Option<JobRequest>, out: S) -> Result<S::Ok, S::Error> {
+        job.clone().map(Stored).serialize(out)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<JobRequest>, D::Error> {
+        Ok(Option::deserialize(from)?.map(|Stored(job)| job))
+    }
 }
 
 /// A module for `serde(with)` that stores each item of a list as another type.
@@ -312,6 +364,21 @@ impl Record {
             }
             _ => None,
         }
+    }
+}
+
+impl Session {
+    /// The name of its job, for as long as that can be joined.
+    pub fn open_job(&self) -> Option<&str> {
+        let job = self.job.as_ref()?;
+        (!self.ending && !job.abandoned).then_some(&job.name)
+    }
+}
+
+impl Queued {
+    /// The name of the job that it waits with.
+    pub fn job(&self) -> Option<&str> {
+        Some(&self.request.job.as_ref()?.name)
     }
 }
 

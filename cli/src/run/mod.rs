@@ -1,6 +1,7 @@
 //! `telewarp run`: holds a session for as long as a program runs in it.
 
 mod environment;
+mod job;
 mod private_pool;
 mod program;
 mod stats;
@@ -16,6 +17,7 @@ use telewarp_protocol::pool::{Label, Queued, Request};
 use telewarp_protocol::quic::Dialer;
 use telewarp_protocol::session::Session;
 
+use self::job::JobOptions;
 use self::private_pool::PrivatePool;
 use self::program::{CannotStart, Signals};
 use self::stats::Stats;
@@ -71,6 +73,9 @@ pub struct Args {
     )]
     priority: i32,
 
+    #[command(flatten)]
+    job: JobOptions,
+
     /// Write counts of round trips, launches, bytes and translations to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -108,6 +113,7 @@ impl Args {
             spread: false,
             wait: false,
             priority: 0,
+            job: JobOptions::default(),
             stats: None,
             preload: false,
             cache,
@@ -137,8 +143,9 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
     let stats = args.stats.map(|path| Stats::begin(path, &mut command));
     let stats = stats.transpose()?;
 
+    let named = args.pool.named()?;
     let request = Request {
-        gpus: args.gpus,
+        gpus: args.job.all_gpus(args.gpus)?,
         memory_bytes: args.memory,
         compute_percent: args.compute,
         model: args.model,
@@ -147,11 +154,12 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
         wait: args.wait,
         priority: args.priority,
         avoid: Vec::new(),
+        job: args.job.request(named.is_some())?,
     };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(1).enable_all().build()?;
     let dialer = Dialer::default();
-    let (pool, private_pool) = match args.pool.named()? {
+    let (pool, private_pool) = match named {
         Some(pool) => (pool, None),
         None => {
             let start = PrivatePool::start(&install, args.gpus, &args.cache);
@@ -163,6 +171,7 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
     let session = runtime.block_on(Session::open(&pool, &dialer, request, show_position()));
     let outcome = session.map_err(Into::into).and_then(|session| {
         command.env(variables::SESSION, session.access().to_variable());
+        job::introduce(&mut command, &session);
         let status = signals.run(command);
         runtime.block_on(session.close());
         stats.map(Stats::write).transpose()?;

@@ -37,6 +37,7 @@ impl Inventory {
         let mut devices = Vec::new();
         for (number, node) in access.nodes.iter().enumerate() {
             let found = survey(&access, node)?.devices.into_iter().zip(0..);
+            let found = found.filter(|(_, index)| node.shows(*index));
             devices.extend(found.map(|(info, index)| Device::new(info, number, index)));
         }
         Ok(INVENTORY.get_or_init(|| Self { access, devices }))

@@ -91,6 +91,7 @@ impl Driver {
         for node in 0..client.nodes() {
             let worker = Worker::new(client.attach(node).map_err(no_device)?);
             let found = worker.link().devices().iter().zip(0..);
+            let found = found.filter(|(_, index)| client.access().nodes[node].shows(*index));
             devices.extend(found.map(|(info, index)| Device::new(info.clone(), node, index)));
             workers.push(Mutex::new(worker));
         }

@@ -6,6 +6,7 @@
 
 mod caches;
 mod confinement;
+mod holders;
 pub mod job;
 mod kfd;
 mod lobby;

@@ -183,7 +183,7 @@ impl Node {
         }
     }
 
-    /// Runs a session for as long as its holder keeps the call open.
+    /// Runs a session for as long as any holder keeps the call open.
     async fn claim(
         &self,
         claim: Claim,
@@ -196,28 +196,44 @@ impl Node {
             .unwrap_or_default()
             .as_secs();
         let terms = key.verify(&claim.ticket, self.fingerprint, now)?;
+        let admission = terms.job.clone();
         let session = self.sessions.start(terms)?;
-        let _pass = standing.pass();
-        let secret = session.secret;
+        let holder = session.holders.admit(admission.as_ref())?;
+        let pass = standing.pass();
+        let (secret, tie) = (holder.secret, holder.tie());
         if responder.send(&Claimed { secret }).await.is_ok() {
             tokio::select! {
                 () = responder.abandoned() => (),
                 () = session.until_ended() => (),
+                () = tie.until_left() => (),
             }
         }
-        self.sessions.end(&session).await;
+        drop(tie);
+        session.holders.release(&holder).await;
+        drop(pass);
+        let is_over = tokio::select! {
+            biased;
+            () = session.until_ended() => true,
+            is_closed = session.holders.linger() => is_closed,
+        };
+        if is_over {
+            self.sessions.end(&session).await;
+        }
         Ok(())
     }
 
-    /// Ends a session for a holder that wants to know when its GPUs are free again.
+    /// Releases a holder that wants to know when its GPUs are free again.
     async fn end(
         &self,
         end: End,
         responder: &mut Responder,
         standing: &Standing,
     ) -> Result<(), Failure> {
-        let session = self.sessions.find(end.session, end.secret)?;
+        let (session, holder) = self.sessions.find(end.session, end.secret)?;
         let _pass = standing.pass();
+        if !session.holders.release(&holder).await {
+            return responder.send(&Done).await;
+        }
         self.sessions.end(&session).await;
         // With the schedulers down, nobody could be given the GPUs anyway.
         let acknowledged = self.sessions.until_acknowledged(end.session);
@@ -232,7 +248,8 @@ impl Node {
         responder: &mut Responder,
         standing: &Standing,
     ) -> Result<(), Failure> {
-        let session = self.sessions.find(attach.session, attach.secret)?;
+        let (session, holder) = self.sessions.find(attach.session, attach.secret)?;
+        let tie = holder.tie();
         let _pass = standing.pass();
         let (shares, devices) = (&session.terms.devices, self.devices_of(&session)?);
         let ports = &self.config.worker_ports;
@@ -253,6 +270,7 @@ impl Node {
         let (worker, listening) = tokio::select! {
             started = worker.start(&order) => started?,
             () = session.until_ended() => return Err(session_ended()),
+            () = tie.until_left() => return Err(session_ended()),
         };
         let contact = WorkerContact {
             port: listening.port,
@@ -266,6 +284,7 @@ impl Node {
                 tokio::select! {
                     () = responder.abandoned() => (),
                     () = session.until_ended() => (),
+                    () = tie.until_left() => (),
                 }
             }
             session_ended()
@@ -289,7 +308,7 @@ impl Node {
     }
 
     fn survey(&self, call: Describe) -> Result<Description, Failure> {
-        let session = self.sessions.find(call.session, call.secret)?;
+        let (session, _) = self.sessions.find(call.session, call.secret)?;
         Ok(Description {
             devices: self.devices_of(&session)?,
             free_bytes: session.free_bytes(),

@@ -12,6 +12,7 @@ use telewarp_protocol::pool::Ended;
 use telewarp_protocol::{Failure, FailureKind};
 use tokio::sync::{Notify, Semaphore, watch};
 
+use crate::holders::{Holder, Holders, job_ended};
 use crate::job::Job;
 
 /// The most ended sessions in one heartbeat.
@@ -22,7 +23,7 @@ const MAX_WORKERS: usize = 256;
 
 /// How long a session that is over is remembered, so that no ticket can start it again. It is far
 /// longer than a ticket is good for.
-const MEMORY_OF_ENDED: Duration = Duration::from_secs(3600);
+pub(crate) const MEMORY_OF_ENDED: Duration = Duration::from_secs(3600);
 
 /// The node's sessions, and what the pool has yet to hear about them.
 #[derive(Default)]
@@ -51,14 +52,25 @@ impl State {
 }
 
 impl Sessions {
-    /// Starts a session. A ticket starts one once only.
+    /// Starts a session. A ticket starts one once only; that of a job may find it running.
     pub fn start(&self, terms: Terms) -> Result<Arc<Session>, Failure> {
         let (mut state, id) = (self.state.lock(), terms.session);
+        if terms.job.is_some() {
+            match state.running.get(&id) {
+                Some(job) if job.terms.job.is_some() && job.terms.tenant == terms.tenant => {
+                    return (!job.has_ended())
+                        .then(|| job.clone())
+                        .ok_or_else(job_ended);
+                }
+                None if state.over.contains_key(&id) => return Err(job_ended()),
+                _ => (),
+            }
+        }
         if state.running.contains_key(&id) || state.over.contains_key(&id) {
             return Err(FailureKind::DENIED.because("the ticket has been used or withdrawn"));
         }
         let session = Arc::new(Session {
-            secret: Secret::random(),
+            holders: Holders::default(),
             started: Instant::now(),
             used: Mutex::new(vec![0; terms.devices.len()]),
             peak: AtomicU64::new(0),
@@ -71,11 +83,18 @@ impl Sessions {
         Ok(session)
     }
 
-    /// The running session that `secret` belongs to.
-    pub fn find(&self, id: SessionId, secret: Secret) -> Result<Arc<Session>, Failure> {
+    /// A running session, and the holder of it that `secret` belongs to.
+    pub fn find(
+        &self,
+        id: SessionId,
+        secret: Secret,
+    ) -> Result<(Arc<Session>, Arc<Holder>), Failure> {
         let session = self.state.lock().running.get(&id).cloned();
-        let session = session.filter(|session| session.secret == secret && !session.has_ended());
-        session.ok_or_else(session_ended)
+        let session = session.filter(|session| !session.has_ended());
+        let holder = session
+            .as_ref()
+            .and_then(|found| found.holders.find(secret));
+        session.zip(holder).ok_or_else(session_ended)
     }
 
     /// Ends a session, and returns when its workers are gone.
@@ -159,7 +178,7 @@ pub(crate) fn session_ended() -> Failure {
 /// One session's part of this node.
 pub(crate) struct Session {
     pub terms: Terms,
-    pub secret: Secret,
+    pub holders: Holders,
     started: Instant,
     /// The memory that its workers have mapped, on each of its devices.
     used: Mutex<Vec<u64>>,
@@ -313,6 +332,7 @@ pub(crate) mod tests {
                 compute_units: Vec::new(),
             }],
             expires: 60,
+            job: None,
         }
     }
 
@@ -336,10 +356,11 @@ pub(crate) mod tests {
     async fn a_ticket_is_good_once() {
         let sessions = Sessions::default();
         let session = sessions.start(terms()).unwrap();
-        assert!(sessions.find(SessionId(7), session.secret).is_ok());
+        let holder = session.holders.admit(None).unwrap();
+        assert!(sessions.find(SessionId(7), holder.secret).is_ok());
         assert!(sessions.find(SessionId(7), Secret::random()).is_err());
         sessions.end(&session).await;
-        assert!(sessions.find(SessionId(7), session.secret).is_err());
+        assert!(sessions.find(SessionId(7), holder.secret).is_err());
         assert!(sessions.start(terms()).is_err());
     }
 

@@ -5,6 +5,7 @@ use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{Fingerprint, Identity, Secret};
 use crate::control::SessionId;
+use crate::job::Admission;
 use crate::{Failure, FailureKind, frame};
 
 /// What a ticket allows.
@@ -17,6 +18,8 @@ pub struct Terms {
     pub devices: Vec<DeviceShare>,
     /// The Unix time, in seconds, after which it cannot be claimed.
     pub expires: u64,
+    /// Present if the session is a job, which has a ticket for each of its holders.
+    pub job: Option<Admission>,
 }
 
 /// A session's part of one GPU.

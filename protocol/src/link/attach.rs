@@ -146,6 +146,7 @@ async fn connect(
         downloads: Mutex::default(),
         printed: Default::default(),
         on_patch: Default::default(),
+        on_notice: Default::default(),
         failure: OnceLock::new(),
         failed: Notify::new(),
         worker,

@@ -13,6 +13,7 @@
 mod addresses;
 mod attach;
 mod cache;
+mod notices;
 mod patches;
 mod printed;
 mod pump;
@@ -59,6 +60,7 @@ struct Shared {
     downloads: transfer::Downloads,
     printed: printed::Inbox,
     on_patch: OnceLock<patches::OnPatch>,
+    on_notice: OnceLock<notices::OnNotice>,
     /// Set once, under the outbox's lock.
     failure: OnceLock<Failure>,
     failed: Notify,

@@ -8,7 +8,7 @@ use quinn::{RecvStream, SendStream};
 
 use super::Shared;
 use crate::Failure;
-use crate::command::{Aborting, Patch, Printed, Translated};
+use crate::command::{Aborting, LibraryNotice, Patch, Printed, Translated};
 use crate::frame::{Done, FrameReader, lost};
 use crate::handle::Number;
 use crate::stats::Counter;
@@ -90,6 +90,8 @@ impl Shared {
                 self.printed.add(frame.decode()?);
             } else if frame.is::<Patch>() {
                 self.take_patch(frame.decode()?)?;
+            } else if frame.is::<LibraryNotice>() {
+                self.take_library_notice(frame.decode()?);
             } else if frame.is::<Aborting>() {
                 self.let_abort();
             } else {

@@ -87,6 +87,17 @@ pub struct SessionStatus {
     pub memory_bytes: u64,
     pub compute_percent: Option<u8>,
     pub started: u64,
+    pub job: Option<JobStatus>,
+}
+
+/// What makes a session, or a request, a job that others can join.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct JobStatus {
+    pub name: String,
+    /// How many members its GPUs are divided among, if they are.
+    pub members: Option<u32>,
+    /// How many of those have come, including any that have ended.
+    pub arrived: u32,
 }
 
 /// A request that waits.
@@ -102,6 +113,7 @@ pub struct QueueStatus {
     pub compute_percent: Option<u8>,
     pub priority: i32,
     pub since: u64,
+    pub job: Option<JobStatus>,
 }
 
 /// A tenant, and what it holds now.

@@ -8,7 +8,7 @@ mod client;
 use serde::{Deserialize, Serialize};
 
 pub use self::answers::{
-    GpuStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status, TenantState,
+    GpuStatus, JobStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status, TenantState,
     TenantStatus, Usage,
 };
 pub use self::client::Admin;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use telewarp_protocol::job::JobRequest;
 use telewarp_protocol::pool::{Join, Label, Request};
 use telewarp_protocol::{Failure, FailureKind};
 
@@ -83,8 +84,29 @@ pub fn join(join: &Join) -> Result<(), Failure> {
     })
 }
 
+fn job(job: &JobRequest, gpus: u32) -> Result<(), Failure> {
+    name("a job's name", &job.name)?;
+    let members = match (job.members, job.member) {
+        (None, None) => return Ok(()),
+        (None, Some(_)) => return invalid("--member needs --members, the number of members"),
+        (Some(members), _) => members as usize,
+    };
+    count("a job's members", members, 1..=MAX_SESSION_GPUS as usize)?;
+    if !(gpus as usize).is_multiple_of(members) {
+        return invalid(format_args!(
+            "{gpus} GPUs cannot be divided among {members} members"
+        ));
+    }
+    count(
+        "--member",
+        job.member.unwrap_or(0) as usize,
+        0..=members - 1,
+    )
+}
+
 pub fn request(request: &Request) -> Result<(), Failure> {
     labels(&request.labels)?;
+    (request.job.iter()).try_for_each(|asked| job(asked, request.gpus))?;
     text("a model", request.model.as_deref().unwrap_or_default(), 0)?;
     count("the nodes to avoid", request.avoid.len(), 0..=MAX_AVOIDED)?;
     let (most, session) = match request.compute_percent {

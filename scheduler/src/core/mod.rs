@@ -10,6 +10,7 @@ mod access;
 mod commands;
 mod commit;
 mod io;
+mod jobs;
 mod limits;
 mod nodes;
 mod replica;
@@ -297,7 +298,7 @@ impl Core {
 
     fn dismiss(&mut self, id: CallId) {
         let call = self.callers.remove(&id).map(|caller| caller.call);
-        self.needs_round |= matches!(call, Some(Call::Place(place)) if place.request.wait);
+        self.needs_round |= matches!(call, Some(Call::Place(place)) if place.request.wait || place.request.job.is_some());
         self.undecided.remove(&id);
         self.seated.remove(&id);
     }

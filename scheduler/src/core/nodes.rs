@@ -54,8 +54,11 @@ pub fn orders(replica: &Replica, timers: &Timers, beat: &Heartbeat, sent: Instan
         Some(replica.tenant(&session.tenant)?.revocations > session.revocations)
     };
     let is_unclaimed = |id| !running.contains(id) && timers.since_issue(id, sent) >= CLAIM_TIME;
+    let is_abandoned = |id| Some(replica.session(id)?.job.as_ref()?.abandoned);
     let held = replica.sessions_on(&beat.name).iter();
-    let doomed = held.filter(|id| is_unclaimed(*id) || is_revoked(*id) == Some(true));
+    let doomed = held.filter(|id| {
+        is_unclaimed(*id) || [is_revoked(*id), is_abandoned(*id)].contains(&Some(true))
+    });
     let end = strays(replica, beat).chain(doomed.copied());
     let end = end.take(MAX_ORDERS).collect();
     Orders { end }

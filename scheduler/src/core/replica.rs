@@ -21,6 +21,8 @@ pub struct Replica {
     /// How many nodes joined with each token.
     pub node_tokens: BTreeMap<Digest, usize>,
     sessions_on: BTreeMap<String, BTreeSet<SessionId>>,
+    /// The jobs that can be joined, by tenant and name.
+    jobs: BTreeSet<(String, String, SessionId)>,
 }
 
 /// Defines the function that finds one record of a kind, and the one that lists them by key.
@@ -75,6 +77,13 @@ impl Replica {
         self.sessions_on.get(node).unwrap_or(&NONE)
     }
 
+    /// The tenant's job of this name, if it can be joined.
+    pub fn job(&self, tenant: &str, name: &str) -> Option<(SessionId, &Session)> {
+        let key = |id| (tenant.to_owned(), name.to_owned(), SessionId(id));
+        let (.., id) = self.jobs.range(key(0)..=key(u64::MAX)).next()?;
+        Some((*id, self.session(id)?))
+    }
+
     /// Puts or deletes a record, and returns what was there.
     pub fn set(&mut self, key: &Key, record: Option<Record>) -> Option<Record> {
         let old = self.records.remove(key);
@@ -109,6 +118,9 @@ impl Replica {
                 self.inventory.set_tenant(name, policy);
             }
             (Key::Session(id), Record::Session(session)) => {
+                if let Some(name) = session.open_job() {
+                    self.jobs.insert((session.tenant.clone(), name.into(), *id));
+                }
                 for part in &session.parts {
                     (self.inventory).reserve(&session.tenant, &part.node, &part.devices());
                     let sessions = self.sessions_on.entry(part.node.clone()).or_default();
@@ -133,6 +145,10 @@ impl Replica {
                 self.inventory.remove_tenant(name);
             }
             (Key::Session(id), Record::Session(session)) => {
+                if let Some(name) = session.open_job() {
+                    self.jobs
+                        .remove(&(session.tenant.clone(), name.into(), *id));
+                }
                 for part in &session.parts {
                     (self.inventory).release(&session.tenant, &part.node, &part.devices());
                     if let Some(sessions) = self.sessions_on.get_mut(&part.node)

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use telewarp_protocol::control::SessionId;
 
-use super::Now;
 use super::replica::Replica;
+use super::{Now, jobs};
 use crate::admin::{
-    GpuStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status, TenantStatus, Usage,
+    GpuStatus, JobStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status, TenantStatus,
+    Usage,
 };
-use crate::placement::{self, Gpu};
+use crate::placement::Gpu;
 use crate::records::{Node, Session, Tenant};
 
 fn sees(only: Option<&str>, tenant: &str) -> bool {
@@ -40,6 +41,11 @@ fn session(id: &SessionId, session: &Session, only: Option<&str>) -> SessionStat
         memory_bytes: shares().map(|share| share.memory_bytes).sum(),
         compute_percent: session.compute_percent,
         started: session.started_ms / 1000,
+        job: session.job.as_ref().map(|job| JobStatus {
+            name: job.name.clone(),
+            members: Some(job.members.len() as u32).filter(|&members| members > 0),
+            arrived: job.members.iter().flatten().count() as u32,
+        }),
     }
 }
 
@@ -50,7 +56,7 @@ fn queue(replica: &Replica, only: Option<&str>) -> Vec<QueueStatus> {
     }
     let entries: Vec<_> = replica.queue().collect();
     let asks: Vec<_> = entries.iter().map(|(id, entry)| entry.ask(**id)).collect();
-    let plan = placement::plan(&replica.inventory, &replica.head().overtaken, &asks);
+    let (plan, followers) = jobs::plan(replica, asks);
     let describe = |(position, (index, _)): (u32, (usize, _))| {
         let (id, entry) = entries[index];
         let cap = replica.tenant(&entry.tenant).map(|t| t.quota.max_priority);
@@ -63,6 +69,14 @@ fn queue(replica: &Replica, only: Option<&str>) -> Vec<QueueStatus> {
             compute_percent: entry.request.compute_percent,
             priority: entry.request.priority.min(cap.unwrap_or(i32::MAX)),
             since: entry.since_ms / 1000,
+            job: entry.request.job.as_ref().map(|job| JobStatus {
+                name: job.name.clone(),
+                members: job.members,
+                arrived: job
+                    .members
+                    .unwrap_or(0)
+                    .min(1 + followers.get(&index).map_or(0, Vec::len) as u32),
+            }),
         }
     };
     let all = (1..).zip(plan.verdicts).map(describe);

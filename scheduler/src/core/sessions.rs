@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use telewarp_protocol::control::SessionId;
 use telewarp_protocol::credentials::{Fingerprint, Terms};
+use telewarp_protocol::job::Admission;
 use telewarp_protocol::pool::Place;
 use telewarp_protocol::{Failure, FailureKind};
 
-use super::access;
 use super::limits::{self, MAX_QUEUED, MAX_QUEUED_PER_TENANT};
 use super::round::{Caller, Decision, Round, Seat};
 use super::{Answer, Call, CallId, Principal, Reservation, TICKET_LIFE};
+use super::{access, jobs};
 use crate::admin::ADMIN_TENANT;
 use crate::admin::TenantState;
 use crate::placement::{self, Ask, Verdict};
-use crate::records::{Head, Key, Part, Queued, Record, Session};
+use crate::records::{Head, Key, NamedJob, Part, Queued, Record, Session};
 use crate::store::LeaseId;
 
 /// A repeat that comes later than this gets new tickets, and the whole time to claim them.
@@ -76,9 +77,15 @@ impl Round<'_> {
         limits::request(&place.request)?;
         let (session, queued) = (self.replica.session(&id), self.replica.queued(&id));
         let owner = (session.map(|s| &s.tenant)).or(queued.map(|q| &q.tenant));
-        if owner.is_some_and(|owner| owner != tenant) {
+        let is_job = (session.map(|s| s.job.is_some())).or(queued.map(|q| q.job().is_some()));
+        if owner.is_some_and(|owner| owner != tenant) || is_job == Some(place.request.job.is_none())
+        {
             return Err(FailureKind::INVALID.because(format_args!("session {id} is taken")));
         }
+        if let Some(answer) = self.join_job(tenant, id, &place.request)? {
+            return Ok(Some(answer.into()));
+        }
+        let (session, queued) = (self.replica.session(&id), self.replica.queued(&id));
         Ok(match (session.cloned(), queued.cloned(), lease) {
             (Some(session), ..) => Some(self.repeat(id, session)?.into()),
             (None, Some(mut entry), Some(lease)) => {
@@ -93,23 +100,34 @@ impl Round<'_> {
     }
 
     fn repeat(&mut self, id: SessionId, mut session: Session) -> Result<Answer, Failure> {
-        if session.ending {
+        // A job that could still be joined has been.
+        if session.ending || session.job.is_some() {
             let why = format!("session {id} was granted, but ended before it was claimed");
             // A caller that waits asks again, and is placed afresh once the other parts are freed.
             return Err(FailureKind::UNAVAILABLE.because(why));
         }
+        self.refresh(&mut session);
+        self.issue(id, session, |_| None)
+    }
+
+    /// Gives a session's next tickets their whole life.
+    pub(super) fn refresh(&self, session: &mut Session) {
         let is_up = |part: &Part| self.replica.alive(&part.node).is_some();
         if self.now.unix_ms.saturating_sub(session.issued_ms) > REISSUE_AFTER_MS
             && session.parts.iter().all(is_up)
         {
             session.issued_ms = self.now.unix_ms;
         }
-        self.issue(id, session)
     }
 
-    /// Stores a session, and gives the terms of its tickets.
-    fn issue(&mut self, id: SessionId, session: Session) -> Result<Answer, Failure> {
-        let reservation = |part: &Part| {
+    /// Stores a session, and gives the terms of its tickets, with the `admission` to each part.
+    pub(super) fn issue(
+        &mut self,
+        id: SessionId,
+        session: Session,
+        admission: impl Fn(usize) -> Option<Admission>,
+    ) -> Result<Answer, Failure> {
+        let reservation = |(index, part): (usize, &Part)| {
             let node = self.replica.node(&part.node)?;
             let terms = Terms {
                 session: id,
@@ -117,11 +135,12 @@ impl Round<'_> {
                 node: Fingerprint(node.fingerprint.0),
                 devices: part.devices(),
                 expires: session.issued_ms / 1000 + TICKET_LIFE.as_secs(),
+                job: admission(index),
             };
             let address = node.address.clone();
             Some(Reservation { address, terms })
         };
-        let reservations: Option<_> = session.parts.iter().map(reservation).collect();
+        let reservations: Option<_> = session.parts.iter().enumerate().map(reservation).collect();
         let lost = || FailureKind::INTERNAL.because(format_args!("session {id} has lost a node"));
         let reservations = reservations.ok_or_else(lost)?;
         self.put(Key::Session(id), Record::Session(session));
@@ -148,14 +167,22 @@ impl Round<'_> {
         })
     }
 
-    /// Takes out of the queue what is `abandoned`, and what has lost its right to be there.
+    /// Takes out of the queue what is `abandoned`, what has lost its right to be there, and what
+    /// waits for a job that now runs: its caller asks again, and so joins.
     pub(super) fn sweep(&mut self, abandoned: impl Fn(SessionId, &Queued) -> bool) {
         let has_lapsed = |entry: &Queued| {
             let tenant = self.replica.tenant(&entry.tenant);
             tenant.is_some_and(|tenant| tenant.state(self.now) != TenantState::Active)
         };
+        let can_join = |entry: &Queued| {
+            let job = entry
+                .job()
+                .and_then(|name| self.replica.job(&entry.tenant, name));
+            job.is_some()
+        };
         let entries = self.replica.queue();
-        let gone = entries.filter(|(id, entry)| has_lapsed(entry) || abandoned(**id, entry));
+        let gone = entries
+            .filter(|(id, entry)| has_lapsed(entry) || can_join(entry) || abandoned(**id, entry));
         for id in gone.map(|(id, _)| *id).collect::<Vec<_>>() {
             if self.has_room() {
                 self.delete(Key::Queued(id));
@@ -179,14 +206,23 @@ impl Round<'_> {
         if asks.is_empty() {
             return shared;
         }
-        let overtaken = self.replica.head().overtaken;
-        let plan = placement::plan(&self.replica.inventory, &overtaken, &asks);
         let sessions: Vec<_> = asks.iter().map(|ask| ask.session).collect();
+        let (plan, followers) = jobs::plan(self.replica, asks);
         let mut has_granted = false;
         for (index, verdict) in plan.verdicts {
             let (id, newcomer) = (sessions[index], newcomers.get(index));
             if let Verdict::Wait { position, .. } = verdict {
                 shared.positions.insert(id, position);
+                for &follower in followers.get(&index).into_iter().flatten() {
+                    shared.positions.insert(sessions[follower], position);
+                    // Beside a leader that is new itself, it waits for a later round.
+                    if let (None, Some(new), Some(lease)) =
+                        (newcomer, newcomers.get(follower), lease)
+                        && self.has_room()
+                    {
+                        shared.decisions.push((new.call, self.enqueue(new, lease)));
+                    }
+                }
             }
             if !self.has_room() {
                 continue;
@@ -243,8 +279,9 @@ impl Round<'_> {
             compute_percent: entry.request.compute_percent,
             parts: parts.map(|p| Part::new(p.node, p.devices)).collect(),
             ending: false,
+            job: NamedJob::new(&entry.request),
         };
-        self.issue(id, session)
+        self.issue_to(id, session, id, &entry.request)
     }
 
     fn enqueue(&mut self, newcomer: &Newcomer, lease: LeaseId) -> Decision {

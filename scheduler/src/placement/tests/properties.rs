@@ -57,6 +57,7 @@ impl Trial {
             wait: rng.bool(),
             priority: rng.i32(0..2),
             avoid: Vec::from_iter((rng.u8(..8) == 0).then(|| Fingerprint([rng.u8(..3); 32]))),
+            job: None,
         };
         (TENANTS[rng.usize(..3)], request)
     }
