@@ -2,13 +2,17 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use telewarp_protocol::credentials::{DeviceShare, Fingerprint};
 use telewarp_protocol::pool::Request;
 
 use super::inventory::Inventory;
+use super::nearness::{Candidate, Chosen, fewest, in_groups_of, on_one_fabric, room_in};
 use super::share::{Room, Size, Use};
+
+/// The label whose value is the same for nodes that a fast network joins.
+const FABRIC: &str = "fabric";
 
 /// One node's part of a grant.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,16 +35,6 @@ pub(super) struct Floor<'a> {
     inventory: &'a Inventory,
     /// In the order of their names, which breaks every tie.
     nodes: Vec<(&'a String, &'a Fingerprint, Cow<'a, [Room]>)>,
-}
-
-/// A node with room for some of a request.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Candidate {
-    /// How many of its GPUs have room.
-    gpus: u32,
-    /// The [`appeal`] of the best of those, then of the node.
-    appeal: (u32, u32),
-    node: Reverse<u32>,
 }
 
 /// How much a request likes something with `free` millionths left.
@@ -74,7 +68,10 @@ impl<'a> Floor<'a> {
     /// Takes all the GPUs of `request`, or none. `sizes` has the share to take for each class that
     /// may be used.
     pub fn take(&mut self, request: &Request, sizes: &[Option<Size>]) -> Option<Taken> {
-        let chosen = fewest(self.candidates(request, sizes), request.gpus)?;
+        let (candidates, each) = (self.candidates(request, sizes), request.gpus_per_member());
+        let choose = |candidates| self.choose(candidates, request, sizes);
+        let whole_members = (each > 1).then(|| choose(in_groups_of(each, &candidates)));
+        let chosen = whole_members.flatten().or_else(|| choose(candidates))?;
         let mut taken = Taken {
             parts: Vec::new(),
             cost: Use::default(),
@@ -82,12 +79,7 @@ impl<'a> Floor<'a> {
         };
         for (node, count) in chosen {
             let (name, _, rooms) = &mut self.nodes[node as usize];
-            let mut usable: Vec<_> = (rooms.iter().enumerate())
-                .filter_map(|(index, room)| Some((index, size_in(room, sizes)?)))
-                .collect();
-            usable.sort_by_key(|&(index, _)| Reverse(appeal(rooms[index].free, request)));
-            usable.truncate(count as usize);
-            usable.sort_by_key(|&(index, _)| index);
+            let usable = gpus_of(rooms, count, request, sizes);
             let carve = |(index, size): (usize, Size)| {
                 let room = &mut rooms.to_mut()[index];
                 let share = room.carve(index as u32, size);
@@ -107,25 +99,48 @@ impl<'a> Floor<'a> {
     fn candidates(&self, request: &Request, sizes: &[Option<Size>]) -> Vec<Candidate> {
         let mut candidates = Vec::with_capacity(self.nodes.len());
         for (node, (_, fingerprint, rooms)) in (0..).zip(&self.nodes) {
-            let (mut gpus, mut best, mut free) = (0, 0, 0u32);
-            for room in rooms.iter() {
-                free = free.saturating_add(room.free);
-                if size_in(room, sizes).is_some() {
-                    gpus += 1;
-                    best = best.max(appeal(room.free, request));
-                }
-            }
-            if gpus > 0 && !request.avoid.contains(fingerprint) {
-                // Spreading goes by the part that is free, or it would fill large nodes first.
-                let scale = if request.spread { rooms.len() } else { 1 };
-                candidates.push(Candidate {
-                    gpus,
-                    appeal: (best, appeal(free / scale as u32, request)),
-                    node: Reverse(node),
-                });
+            let candidate = survey(node, rooms.iter(), request, sizes);
+            if candidate.gpus > 0 && !request.avoid.contains(fingerprint) {
+                candidates.push(candidate);
             }
         }
         candidates
+    }
+
+    /// One of `nodes` if any has room, else some on one fabric, else as few as can be.
+    fn choose(
+        &self,
+        nodes: Vec<Candidate>,
+        request: &Request,
+        sizes: &[Option<Size>],
+    ) -> Option<Chosen> {
+        let is_linked = |node, gpus| has_hive_with(&self.nodes[node as usize].2, gpus, sizes);
+        let choose = |nodes| fewest(nodes, request.gpus, is_linked);
+        if nodes.iter().any(|node| node.gpus >= request.gpus) || room_in(&nodes) < request.gpus {
+            return choose(nodes);
+        }
+        on_one_fabric(self.by_fabric(&nodes), request.spread, choose).or_else(|| choose(nodes))
+    }
+
+    /// Those of `nodes` that are on each fabric, in the order of the fabrics' names.
+    fn by_fabric(&self, nodes: &[Candidate]) -> Vec<Vec<Candidate>> {
+        let of_classes = self.inventory.classes.iter().map(|class| {
+            let label = class.labels.iter().find(|(key, _)| key == FABRIC);
+            label.map(|(_, name)| name)
+        });
+        let names = Vec::from_iter(BTreeSet::from_iter(of_classes.clone().flatten()));
+        if names.is_empty() {
+            return Vec::new();
+        }
+        let places = Vec::from_iter(of_classes.map(|name| names.binary_search(&name?).ok()));
+        let mut fabrics = vec![Vec::new(); names.len()];
+        for node in nodes {
+            let (.., rooms) = &self.nodes[node.id.0 as usize];
+            if let Some(place) = places[rooms[0].class] {
+                fabrics[place].push(*node);
+            }
+        }
+        fabrics
     }
 }
 
@@ -133,25 +148,76 @@ fn size_in(room: &Room, sizes: &[Option<Size>]) -> Option<Size> {
     sizes[room.class].filter(|&size| room.fits(size))
 }
 
-/// As few nodes as have `wanted` GPUs between them, each with the number that it gives: the
-/// largest until one node can give the rest, and then the most appealing of those that can.
-fn fewest(mut candidates: Vec<Candidate>, mut wanted: u32) -> Option<Vec<(u32, u32)>> {
-    let gpus = || candidates.iter().map(|candidate| candidate.gpus);
-    if gpus().sum::<u32>() < wanted {
-        return None;
-    }
-    let mut chosen = Vec::new();
-    if gpus().all(|gpus| gpus < wanted) {
-        let mut heap = BinaryHeap::from(candidates);
-        while heap.peek()?.gpus < wanted {
-            let largest = heap.pop()?;
-            chosen.push((largest.node.0, largest.gpus));
-            wanted -= largest.gpus;
+/// What some GPUs have for `request`.
+fn survey<'a>(
+    id: u32,
+    rooms: impl ExactSizeIterator<Item = &'a Room>,
+    request: &Request,
+    sizes: &[Option<Size>],
+) -> Candidate {
+    // Spreading goes by the part that is free, or it would fill large nodes first.
+    let scale = if request.spread {
+        rooms.len().max(1)
+    } else {
+        1
+    };
+    let (mut gpus, mut best, mut free) = (0, 0, 0u32);
+    for room in rooms {
+        free = free.saturating_add(room.free);
+        if size_in(room, sizes).is_some() {
+            gpus += 1;
+            best = best.max(appeal(room.free, request));
         }
-        candidates = heap.into_vec();
     }
-    let enough = candidates.iter().filter(|node| node.gpus >= wanted);
-    let last = enough.max_by_key(|candidate| (candidate.appeal, candidate.node))?;
-    chosen.push((last.node.0, wanted));
-    Some(chosen)
+    Candidate {
+        gpus,
+        appeal: (best, appeal(free / scale as u32, request)),
+        id: Reverse(id),
+    }
+}
+
+/// Whether one hive of a node has that many GPUs with room, which is more than one.
+fn has_hive_with(rooms: &[Room], gpus: u32, sizes: &[Option<Size>]) -> bool {
+    let mut hives = (0..=u16::MAX)
+        .zip(rooms)
+        .filter(|(index, room)| room.hive == Some(*index));
+    hives.any(|(first, _)| {
+        let members = rooms.iter().filter(|room| room.hive == Some(first));
+        members.filter_map(|room| size_in(room, sizes)).count() >= gpus as usize
+    })
+}
+
+/// The indices, in order, of `count` GPUs of a node in as few hives as can be, with their shares.
+fn gpus_of(
+    rooms: &[Room],
+    count: u32,
+    request: &Request,
+    sizes: &[Option<Size>],
+) -> Vec<(usize, Size)> {
+    // A GPU that is in no hive counts as one of its own.
+    let mut hives: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
+    for (index, room) in rooms.iter().enumerate() {
+        let first = room.hive.map_or(index as u32, u32::from);
+        hives.entry(first).or_default().push(index);
+    }
+    let candidates = hives.iter().map(|(&first, members)| {
+        survey(
+            first,
+            members.iter().map(|&index| &rooms[index]),
+            request,
+            sizes,
+        )
+    });
+    let chosen = fewest(candidates.collect(), count, |_, _| true);
+    let mut gpus = Vec::new();
+    for (hive, count) in chosen.expect("a node is asked only for what it has") {
+        let members = hives[&hive].iter();
+        let mut usable = Vec::from_iter(
+            members.filter_map(|&index| Some((index, size_in(&rooms[index], sizes)?))),
+        );
+        usable.sort_by_key(|&(index, _)| Reverse(appeal(rooms[index].free, request)));
+        gpus.extend(usable.into_iter().take(count as usize));
+    }
+    gpus.sort_by_key(|&(index, _)| index);
+    gpus
 }

@@ -82,10 +82,19 @@ impl Inventory {
             site.offered_as = node.is_available.then_some(node.fingerprint);
             site.rooms.reserve_exact(node.gpus.len());
             for gpu in &node.gpus {
-                let index = inventory.class_of(&labels, gpu);
+                let first = (node.gpus.iter()).position(|it| it.hive != 0 && it.hive == gpu.hive);
+                let hive = first.and_then(|first| first.try_into().ok());
+                // No selector names a hive.
+                let index = inventory.class_of(
+                    &labels,
+                    Gpu {
+                        hive: 0,
+                        ..gpu.clone()
+                    },
+                );
                 inventory.classes[index].total += 1;
                 inventory.classes[index].available += u32::from(node.is_available);
-                site.rooms.push(Room::new(index, gpu));
+                site.rooms.push(Room::new(index, hive, gpu));
             }
         });
     }
@@ -140,7 +149,7 @@ impl Inventory {
         }
         edit(self, &mut site);
         for room in &mut site.rooms {
-            *room = Room::new(room.class, &self.classes[room.class].gpu);
+            *room = Room::new(room.class, room.hive, &self.classes[room.class].gpu);
         }
         for (tenant, share) in &site.shares {
             let cost = self.cost(&site, share);
@@ -173,11 +182,11 @@ impl Inventory {
         }
     }
 
-    fn class_of(&mut self, labels: &[(String, String)], gpu: &Gpu) -> usize {
+    fn class_of(&mut self, labels: &[(String, String)], gpu: Gpu) -> usize {
         let entry = self.class_indices.entry((labels.to_vec(), gpu.clone()));
         *entry.or_insert_with(|| {
             let class = Class {
-                gpu: gpu.clone(),
+                gpu,
                 labels: labels.to_vec(),
                 total: 0,
                 available: 0,

@@ -6,6 +6,7 @@
 
 mod choice;
 mod inventory;
+mod nearness;
 mod queue;
 mod refusal;
 mod scope;

@@ -25,6 +25,13 @@ pub struct Gpu {
     pub compute_units: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub libraries: Vec<String>,
+    /// Shared by the GPUs of its node that direct links join; 0 if it has none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hive: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl From<&DeviceInfo> for Gpu {
@@ -35,6 +42,7 @@ impl From<&DeviceInfo> for Gpu {
             memory_bytes: device.memory_bytes,
             compute_units: device.compute_units,
             libraries: device.libraries.clone(),
+            hive: device.hive,
         }
     }
 }
@@ -184,6 +192,8 @@ pub(super) struct Room {
     pub class: usize,
     /// In millionths. It only ranks GPUs; [`Room::fits`] is exact.
     pub free: u32,
+    /// The index of the first GPU of its hive.
+    pub hive: Option<u16>,
     memory_bytes: u64,
     units: u32,
     is_time_shared: bool,
@@ -192,9 +202,10 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub fn new(class: usize, gpu: &Gpu) -> Self {
+    pub fn new(class: usize, hive: Option<u16>, gpu: &Gpu) -> Self {
         Self {
             class,
+            hive,
             free: WHOLE as u32,
             memory_bytes: gpu.memory_bytes,
             units: gpu.compute_units,

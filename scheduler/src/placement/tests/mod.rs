@@ -1,6 +1,7 @@
 //! A small pool to try plans on.
 
 mod choosing;
+mod nearness;
 mod properties;
 mod queueing;
 
@@ -18,6 +19,7 @@ fn mi300x() -> Gpu {
         architecture: "gfx942:sramecc+:xnack-".into(),
         memory_bytes: 192 * GIB,
         compute_units: 304,
+        hive: 0,
         libraries: Vec::new(),
     }
 }
@@ -28,6 +30,7 @@ fn mi210() -> Gpu {
         architecture: "gfx90a".into(),
         memory_bytes: 64 * GIB,
         compute_units: 104,
+        hive: 0,
         libraries: Vec::new(),
     }
 }
