@@ -18,6 +18,9 @@ const INHERITED_PREFIXES: [&str; 3] = ["NCCL_", "RCCL_", "MSCCL_"];
 const HOST: &str = "NCCL_HOSTID";
 const INTERFACES: &str = "NCCL_SOCKET_IFNAME";
 
+/// Has ranks of one node use sockets, for jobs that have no `/dev/shm`.
+pub(crate) const NO_SHARED_MEMORY: (&str, &str) = ("NCCL_SHM_DISABLE", "1");
+
 /// Would give every communicator the same id, whichever tenant's it is, so it is not inherited.
 const FIXED_ID: &str = "NCCL_COMM_ID";
 
