@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use telewarp_node::{Config, Runtime, Translator, Uploads};
+use telewarp_node::{Config, Fabric, Runtime, Translator, Uploads};
 use telewarp_translator::Toolchain;
 use telewarp_translator::cache::Cache;
 
@@ -71,6 +71,7 @@ impl Install {
             keeper: self.file("lib/telewarp/keeper")?,
             require_confinement: false,
             runtime,
+            fabric: Fabric::default(),
             translator: Arc::new(self.translator(cache)),
             uploads: Uploads::new(&folder, upload_bytes),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result};
-use telewarp_node::{Config, Member, Node, Profile, Runtime};
+use telewarp_node::{Config, Fabric, Member, Node, Profile, Runtime};
 use telewarp_protocol::pool::Label;
 
 use crate::install::Install;
@@ -40,6 +40,14 @@ pub struct Args {
     #[arg(value_parser = values::ports)]
     worker_ports: RangeInclusive<u16>,
 
+    /// The network interface for collectives between nodes [default: RCCL's choice]
+    #[arg(long, value_name = "NAME")]
+    collective_interface: Option<String>,
+
+    /// Let workers use this machine's RDMA adapters (InfiniBand or RoCE) for collectives
+    #[arg(long)]
+    rdma: bool,
+
     /// Refuse to start if this machine cannot confine workers in full
     #[arg(long)]
     require_confinement: bool,
@@ -74,6 +82,11 @@ async fn join(args: Args) -> Result<Member> {
         listen: args.listen,
         worker_ports: args.worker_ports,
         require_confinement: args.require_confinement,
+        fabric: Fabric {
+            node: name.clone(),
+            interface: args.collective_interface,
+            rdma: args.rdma,
+        },
         ..install.node(
             runtime,
             args.cache.place.folder(),

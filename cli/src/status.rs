@@ -52,6 +52,7 @@ fn tables(
             "NODE",
             "GPU",
             "MODEL",
+            "HIVE",
             "MEMORY RESERVED",
             "CUS RESERVED",
             "SESSIONS",
@@ -106,12 +107,13 @@ fn node_row(node: &NodeStatus) -> [String; 6] {
     ]
 }
 
-fn gpu_row(node: &NodeStatus, gpu: &GpuStatus) -> [String; 6] {
+fn gpu_row(node: &NodeStatus, gpu: &GpuStatus) -> [String; 7] {
     let memory = [gpu.reserved_memory_bytes, gpu.memory_bytes].map(show_size);
     [
         node.name.clone(),
         gpu.index.to_string(),
         gpu.name.clone(),
+        gpu.hive.map(|hive| hive.to_string()).unwrap_or_default(),
         memory.join("/"),
         format!("{}/{}", gpu.reserved_compute_units, gpu.compute_units),
         gpu.sessions.to_string(),

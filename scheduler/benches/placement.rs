@@ -78,6 +78,7 @@ fn pool(gpus: usize, per_node: usize, percent: u8) -> (Inventory, Vec<(Gpu, u64)
             memory_bytes: gibibytes * GIB,
             compute_units: 304,
             libraries: Vec::new(),
+            hive: (per_node > 1).into(),
         };
         let mut fingerprint = Fingerprint([0; 32]);
         fingerprint.0[..8].copy_from_slice(&(number as u64).to_le_bytes());
@@ -85,6 +86,7 @@ fn pool(gpus: usize, per_node: usize, percent: u8) -> (Inventory, Vec<(Gpu, u64)
             fingerprint,
             labels: vec![
                 label("zone", number % 4),
+                label("fabric", number % 4),
                 label("rack", number * per_node / 256),
             ],
             gpus: vec![gpu.clone(); per_node],

@@ -158,6 +158,21 @@ async fn workers_share_with_their_own_job_only() {
 }
 
 #[tokio::test]
+async fn a_worker_can_do_what_rccl_does() {
+    for job in jobs(&[]).await {
+        let mut worker = StandIn::of(&job).await;
+        worker.can("call-itself lo");
+        worker.can("tune-itself");
+        for file in ["/proc/version", "/proc/cmdline", "/sys/class/net/lo/mtu"] {
+            worker.can(&format!("read {file}"));
+        }
+        if has(&job, Gap::Namespaces) {
+            worker.can("map-shared /dev/shm");
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_agent_learns_of_each_death_and_nothing_outlives_the_job() {
     for job in jobs(&[]).await {
         let mut aborted = StandIn::of(&job).await;

@@ -112,6 +112,16 @@ static bool events(void) {
     OK(cuIpcGetEventHandle(handles + i, both[i]));
     OK(cuEventQuery(both[i]));
   }
+  CUstream capturing;
+  CUgraph graph;
+  OK(cuStreamCreate(&capturing, CU_STREAM_NON_BLOCKING));
+  for (int waits = 0; waits < 2; waits++) {
+    OK(cuStreamBeginCapture(capturing, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuEventRecord(both[0], capturing));
+    GIVES(CUDA_ERROR_CAPTURED_EVENT, waits ? cuEventSynchronize(both[0]) : cuEventQuery(both[0]));
+    GIVES(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(capturing, &graph));
+  }
+  OK(cuStreamDestroy(capturing));
   OK(cuMemAlloc(&words, 8));
   OK(cuIpcGetMemHandle(&memory, words));
   OK(cuLaunchHostFunc(0, gate, &open));

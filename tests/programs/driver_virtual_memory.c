@@ -134,6 +134,17 @@ static bool access_is_checked(void) {
   EXPECT(word_at(start) == 5);
   INVALID(cuMemsetD32(start, 6, 1));
   INVALID(cuMemcpyHtoD(start, &peers, 4));
+  CUgraph graph;
+  CUgraphNode node;
+  CUDA_MEMCPY3D copy = {.srcMemoryType = CU_MEMORYTYPE_DEVICE, .srcDevice = start + 4,
+                        .dstMemoryType = CU_MEMORYTYPE_DEVICE, .dstDevice = start,
+                        .WidthInBytes = 4, .Height = 1, .Depth = 1};
+  OK(cuGraphCreate(&graph, 0));
+  INVALID(cuGraphAddMemcpyNode(&node, graph, NULL, 0, &copy, context));
+  OK(grant(start, GRANULE, 0, READ_WRITE));
+  OK(cuGraphAddMemcpyNode(&node, graph, NULL, 0, &copy, context));
+  OK(cuGraphDestroy(graph));
+  OK(grant(start, GRANULE, 0, CU_MEM_ACCESS_FLAGS_PROT_READ));
   OK(cuMemGetAccess(&flags, &first, start + 1));
   EXPECT(flags == CU_MEM_ACCESS_FLAGS_PROT_READ);
   OK(cuMemGetAccess(&flags, &second, start));

@@ -143,6 +143,7 @@ impl Event {
 
     /// Waits for the latest record.
     pub fn synchronize(&self) -> Result {
+        capture::check_event(self.id)?;
         pool::around_wait(
             |_| false,
             || match self.shared() {
@@ -156,6 +157,7 @@ impl Event {
 
     /// Fails with [`Error::NotReady`] until the latest record is reached.
     pub fn query(&self) -> Result {
+        capture::check_event(self.id)?;
         match self.shared() {
             Some(shared) => self.context.worker.check().and_then(|()| shared.query()),
             None => self.ask(|event| QueryEvent { event }),
@@ -163,7 +165,6 @@ impl Event {
     }
 
     fn ask<C: Call>(&self, question: impl FnOnce(EventId) -> C) -> Result {
-        capture::check_event(self.id)?;
         match self.remote() {
             Some(event) => self.context.query(&question(event)).map(drop),
             None => self.context.worker.check(),

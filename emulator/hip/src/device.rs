@@ -21,6 +21,8 @@ pub struct Device {
     pub gpu: Gpu,
     pub processor: telewarp_gfx942::Device,
     pub total_memory: u64,
+    /// Shared by the devices that xGMI links join.
+    pub hive: u32,
     pub streams: Streams,
     used_memory: AtomicU64,
     stack_bytes: AtomicU32,
@@ -41,6 +43,7 @@ impl Device {
             processor: telewarp_gfx942::Device::new(settings.compute_units)
                 .flag_half_wave_barriers(settings.strict_barriers),
             total_memory: settings.memory,
+            hive: settings.gpus[id].slot / settings.hive_gpus,
             streams: Streams::default(),
             used_memory: AtomicU64::new(0),
             stack_bytes: AtomicU32::new(DEFAULT_STACK_BYTES),

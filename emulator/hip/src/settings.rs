@@ -9,6 +9,7 @@ use std::path::PathBuf;
 pub const MAX_DEVICES: usize = 16;
 
 const GPUS: RangeInclusive<u64> = 0..=MAX_DEVICES as u64;
+const HIVE_GPUS: RangeInclusive<u64> = 1..=MAX_DEVICES as u64;
 const MEMORY: RangeInclusive<u64> = 1 << 20..=256 << 30;
 const COMPUTE_UNITS: RangeInclusive<u64> = 1..=telewarp_gfx942::Device::MAX_COMPUTE_UNITS as u64;
 
@@ -30,6 +31,8 @@ pub struct Settings {
     pub memory: u64,
     /// Compute units on each device.
     pub compute_units: u32,
+    /// How many neighbouring slots xGMI links join.
+    pub hive_gpus: u32,
     /// Whether a barrier that half a wave reaches alone is a fault.
     pub strict_barriers: bool,
     /// Where each dispatch is recorded.
@@ -102,6 +105,13 @@ impl Settings {
                 "a size from 1MiB to 256GiB, such as 16GiB",
             )?,
             compute_units,
+            hive_gpus: number(
+                "TELEWARP_EMULATOR_HIVE_GPUS",
+                8,
+                HIVE_GPUS,
+                whole,
+                "a number from 1 to 16",
+            )? as u32,
             strict_barriers: number(
                 "TELEWARP_EMULATOR_STRICT_BARRIERS",
                 0,

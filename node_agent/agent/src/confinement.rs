@@ -109,7 +109,14 @@ impl Confinement {
         plan.namespaces = !self.gaps.contains(&Gap::Namespaces);
         let render_nodes = gpus.iter().map(|gpu| gpu.render_node.clone());
         plan.devices.extend(render_nodes);
-        let job = Job::start(&config.keeper, &plan, config.runtime.environment(view)).await;
+        config.fabric.extend(&mut plan);
+        let mut environment = config.runtime.environment(view);
+        environment.extend((config.fabric).environment(config.listen.ip(), std::env::vars_os()));
+        if !plan.namespaces {
+            let (name, value) = crate::fabric::NO_SHARED_MEMORY;
+            environment.push((name.into(), value.into()));
+        }
+        let job = Job::start(&config.keeper, &plan, environment).await;
         job.map_err(|error| {
             let keeper = config.keeper.display();
             FailureKind::INTERNAL.because(format_args!("cannot start {keeper}: {error}"))

@@ -6,6 +6,7 @@
 
 mod caches;
 mod confinement;
+mod fabric;
 mod holders;
 pub mod job;
 mod kfd;
@@ -18,6 +19,7 @@ mod translate;
 mod uploads;
 mod worker;
 
+pub use fabric::Fabric;
 pub use member::{Member, Profile};
 pub use node::{Config, Node};
 pub use runtime::Runtime;

@@ -22,7 +22,7 @@ use crate::confinement::Confinement;
 use crate::lobby::{self, Lobby, Standing};
 use crate::session::{Session, Sessions, session_ended};
 use crate::worker::Worker;
-use crate::{Library, Runtime, Translator, Uploads};
+use crate::{Fabric, Library, Runtime, Translator, Uploads};
 
 /// How long the end of a session waits for the pool to hear of it.
 const REPORT_TIME: Duration = Duration::from_secs(2);
@@ -36,6 +36,7 @@ pub struct Config {
     /// Whether to refuse to start on a machine that cannot confine workers in full.
     pub require_confinement: bool,
     pub runtime: Runtime,
+    pub fabric: Fabric,
     pub translator: Arc<Translator>,
     pub uploads: Arc<Uploads>,
     /// Where the agent listens. Workers listen on the same host.
@@ -60,6 +61,7 @@ pub struct Node {
 impl Node {
     /// Finds the GPUs and opens the agent's port. It fails with `NO_DEVICE` if there is no GPU.
     pub async fn start(config: Config) -> Result<Arc<Self>, Failure> {
+        (config.fabric.prepare()).map_err(|error| FailureKind::INVALID.because(error))?;
         let (mut confinement, job) = Confinement::discover(&config).await?;
         let probed = Worker::spawn(&job).await?.start(&Probe).await;
         let (_, found) = probed.map_err(|failure| {

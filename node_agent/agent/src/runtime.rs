@@ -35,7 +35,17 @@ const INHERITED_PREFIXES: [&str; 8] = [
 ];
 
 /// How the names of the libraries that workers load start. Kernels' files lie in folders beside them.
-const LOADED: [&str; 4] = [LIBRARY, "libhipblas", "librocblas.", "librocsolver."];
+const LOADED: [&str; 6] = [
+    LIBRARY,
+    "libhipblas",
+    "librocblas.",
+    "librocsolver.",
+    "librccl.",
+    "librocm_smi64.",
+];
+
+/// RCCL's algorithms, from the parent of its library's folder. It makes no communicator without them.
+const ALGORITHMS: &str = "share/rccl";
 
 /// The variables that move those kernels' files elsewhere.
 const KERNEL_FOLDERS: [&str; 2] = ["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH"];
@@ -168,9 +178,11 @@ impl Runtime {
             .into_iter()
             .filter_map(env::var_os)
             .map(PathBuf::from);
-        let readable: BTreeSet<_> = homes
-            .chain(kernels.filter(|path| path.is_absolute()))
-            .collect();
+        let mut readable: BTreeSet<PathBuf> = homes.collect();
+        let folders = readable.iter().chain([&self.folder]);
+        let algorithms = folders.filter_map(|folder| Some(folder.parent()?.join(ALGORITHMS)));
+        readable.extend(Vec::from_iter(algorithms));
+        readable.extend(kernels.filter(|path| path.is_absolute()));
         Plan {
             libraries: alias.chain([self.folder.clone()]).collect(),
             readable: readable.into_iter().collect(),
@@ -204,7 +216,7 @@ impl Runtime {
     }
 }
 
-fn starts_with_any(name: &OsStr, prefixes: &[&str]) -> bool {
+pub(crate) fn starts_with_any(name: &OsStr, prefixes: &[&str]) -> bool {
     let name = name.as_encoded_bytes();
     prefixes
         .iter()
@@ -267,6 +279,7 @@ mod tests {
         }
         let readable = Runtime::rocm_at(&root).unwrap().plan().readable;
         assert!(readable.contains(&blas) && !readable.contains(&other));
+        assert!(readable.contains(&root.join("share/rccl")));
     }
 
     #[test]

@@ -9,19 +9,38 @@ use crate::hip::{self, call, hipDeviceProp_tR0600, hipLimit_t};
 /// Programs size their stacks for NVIDIA's frames, and AMD's calling convention saves more.
 const STACK_MARGIN: u64 = 4;
 
+/// `HSA_AMD_LINK_INFO_TYPE_XGMI`, which HIP passes on from ROCr.
+const XGMI: u32 = 4;
+
 /// Starts HIP, and describes its devices. There is at least one.
 pub fn discover() -> Result<Vec<DeviceInfo>, Failure> {
     let mut count = 0;
     // SAFETY: `count` outlives the call.
     let outcome = unsafe { call!(hipInit(0)).and_then(|()| call!(hipGetDeviceCount(&mut count))) };
     match outcome {
-        Ok(()) if count > 0 => (0..count).map(describe).collect(),
+        Ok(()) if count > 0 => (0..count).map(|device| describe(device, count)).collect(),
         Ok(()) => Err(FailureKind::NO_DEVICE.because("HIP lists none")),
         Err(failure) => Err(FailureKind::NO_DEVICE.because(failure)),
     }
 }
 
-fn describe(device: i32) -> Result<DeviceInfo, Failure> {
+/// A hive's number is one more than the ordinal of its first GPU, since links join all its pairs.
+fn hive(device: i32, count: i32) -> u64 {
+    let is_linked = |&peer: &i32| {
+        let (mut kind, mut hops) = (0, 0);
+        // SAFETY: both results outlive the call.
+        let known = unsafe {
+            call!(hipExtGetLinkTypeAndHopCount(
+                device, peer, &mut kind, &mut hops
+            ))
+        };
+        known.is_ok() && kind == XGMI
+    };
+    let first = (0..count).filter(|&peer| peer != device).find(is_linked);
+    first.map_or(0, |peer| peer.min(device) as u64 + 1)
+}
+
+fn describe(device: i32, count: i32) -> Result<DeviceInfo, Failure> {
     let mut properties = hipDeviceProp_tR0600::default();
     // SAFETY: the suffix pins the structure's layout, in ROCm 6 and 7 alike.
     unsafe { call!(hipGetDevicePropertiesR0600(&mut properties, device)) }?;
@@ -42,7 +61,7 @@ fn describe(device: i32) -> Result<DeviceInfo, Failure> {
         pci_domain: properties.pciDomainID as u32,
         pci_bus: properties.pciBusID as u32,
         pci_device: properties.pciDeviceID as u32,
-        hive: 0,
+        hive: hive(device, count),
         libraries: Vec::new(),
     })
 }

@@ -69,6 +69,9 @@ pub struct GpuStatus {
     pub compute_units: u32,
     /// Those that one session has to itself: all of them, if it has the whole GPU.
     pub reserved_compute_units: u32,
+    /// Shared by the GPUs of its node that xGMI links join.
+    #[serde(default)]
+    pub hive: Option<u64>,
     /// How many sessions have a part of it.
     pub sessions: u32,
 }

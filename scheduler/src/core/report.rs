@@ -92,6 +92,7 @@ pub fn node(replica: &Replica, name: &str, node: &Node) -> NodeStatus {
         reserved_memory_bytes: 0,
         compute_units: gpu.compute_units,
         reserved_compute_units: 0,
+        hive: (gpu.hive != 0).then_some(gpu.hive),
         sessions: 0,
     };
     let mut gpus: Vec<_> = (0..).zip(&node.gpus).map(idle).collect();

@@ -191,7 +191,7 @@ impl Transfer {
     /// Checks the copy, and gives a context whose worker can do it alone, if there is one.
     pub(crate) fn owner(&self) -> Result<Option<Arc<Context>>> {
         Ok(
-            match (self.to.place(self.extent)?, self.from.place(self.extent)?) {
+            match (self.to.target(self.extent)?, self.from.place(self.extent)?) {
                 (Place::Device(to), Place::Device(from)) => {
                     Arc::ptr_eq(&to.worker, &from.worker).then_some(to)
                 }

@@ -9,6 +9,10 @@ use crate::runtime::Runtime;
 
 const LIMIT_STACK_SIZE: c_uint = 0;
 
+/// ROCr's number for a kind of link, and the hops that it takes. PCIe goes by way of the host.
+const XGMI_LINK: (u32, u32) = (4, 1);
+const PCIE_LINK: (u32, u32) = (2, 2);
+
 /// Writes as much of `text` as fits in `capacity` bytes, with a terminator.
 ///
 /// # Safety
@@ -138,6 +142,23 @@ extern "C" fn hipDeviceSetLimit(limit: c_uint, value: usize) -> Status {
 extern "C" fn hipDeviceCanAccessPeer(can: Out<c_int>, device: c_int, peer: c_int) -> Status {
     answer(can, |hip| {
         Ok((hip.device(device)?.id != hip.device(peer)?.id).into())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipExtGetLinkTypeAndHopCount(
+    device: c_int,
+    peer: c_int,
+    kind: Out<u32>,
+    hops: Out<u32>,
+) -> Status {
+    call(|hip| {
+        valid(kind.is_some() && hops.is_some() && device != peer && device.min(peer) >= 0)?;
+        let is_linked = hip.device(device)?.hive == hip.device(peer)?.hive;
+        let link = if is_linked { XGMI_LINK } else { PCIE_LINK };
+        offer(kind, link.0);
+        offer(hops, link.1);
+        Ok(())
     })
 }
 

@@ -128,6 +128,15 @@ CASE(the_device_and_the_last_error_belong_to_the_thread) {
     OK(hipSetDevice(0));
 }
 
+CASE(neighbours_are_one_xgmi_hop_apart) {
+    uint32_t kind, hops;
+    OK(hipExtGetLinkTypeAndHopCount(0, 1, &kind, &hops));
+    EQUAL(kind, 4);
+    EQUAL(hops, 1);
+    EQUAL(hipExtGetLinkTypeAndHopCount(1, 1, &kind, &hops), hipErrorInvalidValue);
+    EQUAL(hipExtGetLinkTypeAndHopCount(0, 1, NULL, &hops), hipErrorInvalidValue);
+}
+
 CASE(the_stack_limit_is_rounded_and_bounded) {
     size_t bytes;
     OK(hipDeviceGetLimit(&bytes, hipLimitStackSize));
