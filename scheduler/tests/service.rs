@@ -8,9 +8,10 @@ use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::rustls::pki_types::PrivatePkcs8KeyDer;
 use quinn::{Connection, RecvStream, rustls};
 use telewarp_protocol::control::SessionId;
-use telewarp_protocol::credentials::{Fingerprint, Identity, Secret, Token};
+use telewarp_protocol::credentials::{Fingerprint, Identity, Secret, Terms, Token};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::{self, FrameReader};
+use telewarp_protocol::job::{HolderId, JobRequest};
 use telewarp_protocol::pool::{Ended, Grant, Heartbeat, Join, Place, Queued, Request};
 use telewarp_protocol::quic::Dialer;
 use telewarp_protocol::schedulers::Pool;
@@ -348,4 +349,62 @@ async fn another_pools_store_is_refused() {
     let pool = Fixture::new().await;
     let error = start(Keys::generate().0, pool.store).await.err().unwrap();
     assert!(error.to_string().contains("another pool"), "{error}");
+}
+
+/// Call `serial` of a holder that joins a job of two members.
+fn as_member(token: Token, serial: u64, holder: u64) -> Place {
+    let mut call = place(token, serial, 2, false);
+    call.request.job = Some(JobRequest {
+        name: "j".into(),
+        holder: HolderId(holder),
+        members: Some(2),
+        member: None,
+    });
+    call
+}
+
+#[tokio::test]
+async fn a_holder_keeps_its_number_in_a_job_however_often_it_asks() {
+    let pool = Fixture::new().await;
+    let token = pool.tokens.admin;
+    for (serial, holder) in [(1, 0), (1, 0), (2, 1), (3, 0), (2, 1)] {
+        let grant = pool
+            .call(as_member(token, serial, holder.into()))
+            .await
+            .unwrap();
+        let terms: Terms = frame::from_bytes(&grant.nodes[0].ticket.terms).unwrap();
+        let admission = terms.job.unwrap();
+        assert_eq!((grant.session.0, admission.serial.0), (1, serial));
+        let member = admission.member.unwrap();
+        assert_eq!((member.index, member.devices), (holder, holder..holder + 1));
+    }
+    assert_fails(
+        pool.call(as_member(token, 4, 2)).await,
+        FailureKind::INVALID,
+        "all of its 2",
+    );
+    assert_fails(
+        pool.call(place(token, 1, 2, false)).await,
+        FailureKind::INVALID,
+        "taken",
+    );
+    pool.beat(&[], &[1]).await;
+    let anew = pool.call(as_member(token, 5, 2)).await;
+    assert_eq!(anew.unwrap().session, SessionId(5));
+}
+
+#[tokio::test]
+async fn a_job_is_given_up_for_an_unreachable_node_only_by_its_only_holder() {
+    for holders in [1, 2] {
+        let pool = Fixture::new().await;
+        for holder in 0..holders {
+            pool.call(as_member(pool.tokens.admin, holder + 1, holder))
+                .await
+                .unwrap();
+        }
+        let mut again = as_member(pool.tokens.admin, 9, 0);
+        again.request.avoid.push(AGENT);
+        assert_eq!(pool.call(again).await.is_ok(), holders == 2);
+        assert_eq!(pool.beat(&[1], &[]).await.is_empty(), holders == 2);
+    }
 }

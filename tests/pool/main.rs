@@ -2,5 +2,6 @@
 
 mod cluster;
 mod deaths;
+mod jobs;
 mod outages;
 mod tenants;
