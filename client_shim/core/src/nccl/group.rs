@@ -13,7 +13,8 @@ use crate::stream::host_work;
 
 thread_local! {
     /// It has no destructor, so that exit handlers can use it. It owns nothing between groups.
-    static OPEN: ManuallyDrop<RefCell<Group>> = const { ManuallyDrop::new(RefCell::new(Group::EMPTY)) };
+    static OPEN: ManuallyDrop<RefCell<Group>> =
+        const { ManuallyDrop::new(RefCell::new(Group::EMPTY)) };
 }
 
 struct Group {
