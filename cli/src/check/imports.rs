@@ -16,7 +16,7 @@ use crate::kernels::Input;
 const REFUSALS: &str = "telewarp_unsupported";
 
 /// NVIDIA's libraries that cannot run translated, by how their functions' names start.
-const NOT_REPLACED: [(&str, &str); 3] = [("cudnn", "cuDNN"), ("cufft", "cuFFT"), ("nccl", "NCCL")];
+const NOT_REPLACED: [(&str, &str); 2] = [("cudnn", "cuDNN"), ("cufft", "cuFFT")];
 
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 

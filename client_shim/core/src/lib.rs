@@ -23,6 +23,7 @@ pub mod launch;
 pub mod log;
 pub mod memory;
 pub mod module;
+pub mod nccl;
 pub mod occupancy;
 #[allow(unsafe_code)]
 mod printed;

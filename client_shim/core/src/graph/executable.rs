@@ -359,7 +359,7 @@ fn send_changes(
 }
 
 /// Makes the later work of `to` follow the work of `from` so far.
-fn hand_over(from: &Stream, to: &Stream) -> Result {
+pub(crate) fn hand_over(from: &Stream, to: &Stream) -> Result {
     if from.id() == to.id() {
         return Ok(());
     }

@@ -28,6 +28,7 @@ pub use self::kernel::KernelCall;
 pub use self::plan::{Fault, Refusal};
 pub use self::user_object::UserObject;
 
+pub(crate) use self::executable::hand_over;
 use self::user_object::References;
 use self::work::Work;
 use crate::handle::object;

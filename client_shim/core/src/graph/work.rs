@@ -12,6 +12,7 @@ use super::{Conditional, Graph, KernelCall};
 use crate::context::Context;
 use crate::event::Event;
 use crate::memory::copy::{Filling, Timing, Transfer};
+use crate::nccl::Meeting;
 use crate::stream::Stream;
 use crate::stream::values::Batch;
 use crate::{Error, Handle, Result};
@@ -39,6 +40,8 @@ pub enum Work {
     Conditional(Arc<Conditional>),
     /// A captured command that graphs know nothing about, such as a library's call.
     Opaque(Commands),
+    /// Captured collectives of several devices, which wait for each other.
+    Meeting(Arc<Meeting>),
 }
 
 /// `CUgraphNodeType`.
@@ -105,7 +108,7 @@ impl Work {
     /// The type of its node. An opaque command counts as a kernel, which it is on NVIDIA's GPUs.
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Kernel(_) | Self::Opaque(_) => Kind::Kernel,
+            Self::Kernel(_) | Self::Opaque(_) | Self::Meeting(_) => Kind::Kernel,
             Self::Copy(..) => Kind::Copy,
             Self::Fill(..) => Kind::Fill,
             Self::Host(..) => Kind::Host,
@@ -184,6 +187,7 @@ impl Work {
             Self::Copy(_, what, _) => what.run(stream, Timing::Replayed),
             Self::Fill(_, what) => what.run(stream, Timing::Replayed),
             Self::Operations(_, ref batch) => batch.run(stream),
+            Self::Meeting(ref meeting) => meeting.issue(stream),
             Self::Host(function, data) => {
                 stream.call_host(move |turn| turn.into_iter().for_each(|()| function(data)))
             }

@@ -160,7 +160,10 @@ impl Transfer {
                 on_node(to.clone(), stream, ordered, |on| {
                     // A synchronous copy between contexts follows the work of both.
                     if timing == Timing::Synchronous && to.id != from.id {
-                        on.context.worker.send(&Fence)?;
+                        match on.context.worker.promises.are_contexts_apart() {
+                            true => to.synchronize().and_then(|()| from.synchronize())?,
+                            false => on.context.worker.send(&Fence)?,
+                        }
                     }
                     self.within_node(on)
                 })

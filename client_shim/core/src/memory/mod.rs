@@ -176,6 +176,14 @@ pub fn free(start: Address) -> Result {
     if allocation.kind == Kind::Pooled {
         return pool::give_back(start, None);
     }
+    if allocation.context.worker.promises.are_contexts_apart() {
+        // A fence would hold up the other devices too.
+        host_work::may_wait()?;
+        let allocation = Allocation::leave(start, Kind::Device)?;
+        let finished = allocation.context.synchronize();
+        DeviceHeap::of(&allocation.context).free(start, allocation.bytes);
+        return finished;
+    }
     free_later(start, Kind::Device)?;
     Stream::legacy(allocation.context.clone()).promise(Belief::Finished)?;
     host_work::settle()

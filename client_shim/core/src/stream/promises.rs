@@ -41,6 +41,8 @@ pub(crate) struct Promises {
     open: Mutex<Vec<Promise>>,
     /// Whether other processes share memory with this one, and so could see unfinished work.
     renounced: AtomicBool,
+    /// Whether several contexts have ranks, so that one's work may be waiting for another's.
+    apart: AtomicBool,
 }
 
 struct Promise {
@@ -73,7 +75,9 @@ impl Promises {
                 belief = Belief::Finished;
             }
             let event = oldest.event;
-            worker.send(&WaitEvent { stream, event })?;
+            if self.binds(&oldest, source) {
+                worker.send(&WaitEvent { stream, event })?;
+            }
             worker.send(&DestroyEvent { event })?;
         }
         worker.send(&RecordEvent {
@@ -102,7 +106,7 @@ impl Promises {
         let open = self.open.lock();
         let before = kept.load(Ordering::Relaxed);
         for promise in open.iter() {
-            if promise.number > before && !follows(promise.stream) {
+            if promise.number > before && !follows(promise.stream) && self.binds(promise, user) {
                 let event = promise.event;
                 user.context.worker.send(&WaitEvent { stream, event })?;
             }
@@ -146,6 +150,23 @@ impl Promises {
         super::host_work::may_wait()?;
         self.renounced.store(true, Ordering::Relaxed);
         (Context::registry().all().iter()).try_for_each(|context| self.settle(context))
+    }
+
+    /// From now on no context waits for another's work unless it would in CUDA. That work may be
+    /// a collective, which cannot end until the waiting context has done its own share.
+    pub fn keep_contexts_apart(&self) -> Result {
+        self.renounce()?;
+        self.apart.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether [`keep_contexts_apart`](Self::keep_contexts_apart) has been called.
+    pub fn are_contexts_apart(&self) -> bool {
+        self.apart.load(Ordering::Relaxed)
+    }
+
+    fn binds(&self, promise: &Promise, user: &Stream) -> bool {
+        promise.context == user.context.id || !self.are_contexts_apart()
     }
 
     /// Drops the promises of a context whose work is done.

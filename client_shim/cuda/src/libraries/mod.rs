@@ -4,6 +4,7 @@
 
 mod cublas;
 mod cublaslt;
+mod nccl;
 mod nvml;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,6 +23,9 @@ const FAMILIES: &[Functions] = &[
     cublaslt::descriptors::FUNCTIONS,
     cublaslt::matmul::FUNCTIONS,
     cublaslt::system::FUNCTIONS,
+    nccl::collectives::FUNCTIONS,
+    nccl::communicators::FUNCTIONS,
+    nccl::system::FUNCTIONS,
     nvml::device::FUNCTIONS,
     nvml::system::FUNCTIONS,
 ];
@@ -75,7 +79,7 @@ use functions;
 pub extern "C" fn find(name: Text) -> Code {
     let mut all = FAMILIES.iter().copied().flatten();
     let mut listed = |name| Some(all.find(|(names, _)| names.contains(&name))?.1);
-    let find = |name| cublas::routines::find(name).or_else(|| listed(name));
+    let find = |name| cublas::routines::find(name).or_else(|| listed(nccl::unprefixed(name)));
     name.name().ok().and_then(find).unwrap_or(Code(null()))
 }
 

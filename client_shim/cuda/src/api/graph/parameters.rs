@@ -75,7 +75,9 @@ impl Parameters for KernelLaunch {
     fn of(work: &Work) -> Result<Self> {
         let call = match work {
             Work::Kernel(call) => call,
-            Work::Opaque(_) => return Err(log::unsupported("reading a captured library call")),
+            Work::Opaque(_) | Work::Meeting(_) => {
+                return Err(log::unsupported("reading a captured library call"));
+            }
             _ => return Err(Error::InvalidValue),
         };
         Ok(Self {
