@@ -11,6 +11,8 @@ mod calls;
 mod member;
 mod roster;
 mod seal;
+#[cfg(test)]
+mod tests;
 
 use telewarp_collective::{Answer, Operation, Place};
 
