@@ -151,8 +151,14 @@ fn a_node_says_which_library_it_lacks() {
     let (admin, status) = (pool.admin(), pool.admin().call(&["status"]));
     assert!(status.success().contains(lack) && !status.stdout.contains("whole lacks"));
     let nodes = &admin.status()["nodes"];
-    assert_eq!(nodes[0]["libraries"], serde_json::json!(["blaslt"]));
-    assert_eq!(nodes[1]["libraries"], serde_json::json!(["blas", "blaslt"]));
+    assert_eq!(
+        nodes[0]["libraries"],
+        serde_json::json!(["blaslt", "collective"])
+    );
+    assert_eq!(
+        nodes[1]["libraries"],
+        serde_json::json!(["blas", "blaslt", "collective"])
+    );
 
     // The program is told, and its worker lives on.
     let finished = Finished::from(&mut admin.run(&["--label", "blas=none"], program(13)));

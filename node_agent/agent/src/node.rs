@@ -199,7 +199,7 @@ impl Node {
             .as_secs();
         let terms = key.verify(&claim.ticket, self.fingerprint, now)?;
         let admission = terms.job.clone();
-        let session = self.sessions.start(terms)?;
+        let session = self.sessions.start(terms, claim.ticket.tenant_key)?;
         let holder = session.holders.admit(admission.as_ref())?;
         let pass = standing.pass();
         let (secret, tie) = (holder.secret, holder.tie());
@@ -257,6 +257,7 @@ impl Node {
         let ports = &self.config.worker_ports;
         let order = Serve {
             secret: Secret::random(),
+            tenant_key: session.tenant_key,
             host: self.address.ip(),
             ports: [*ports.start(), *ports.end()],
             devices: shares.len() as u32,

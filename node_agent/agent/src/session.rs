@@ -53,7 +53,7 @@ impl State {
 
 impl Sessions {
     /// Starts a session. A ticket starts one once only; that of a job may find it running.
-    pub fn start(&self, terms: Terms) -> Result<Arc<Session>, Failure> {
+    pub fn start(&self, terms: Terms, tenant_key: Secret) -> Result<Arc<Session>, Failure> {
         let (mut state, id) = (self.state.lock(), terms.session);
         if terms.job.is_some() {
             match state.running.get(&id) {
@@ -78,6 +78,7 @@ impl Sessions {
             ended: watch::Sender::new(false),
             job: Default::default(),
             terms,
+            tenant_key,
         });
         state.running.insert(id, session.clone());
         Ok(session)
@@ -179,6 +180,7 @@ pub(crate) fn session_ended() -> Failure {
 pub(crate) struct Session {
     pub terms: Terms,
     pub holders: Holders,
+    pub tenant_key: Secret,
     started: Instant,
     /// The memory that its workers have mapped, on each of its devices.
     used: Mutex<Vec<u64>>,
@@ -338,7 +340,9 @@ pub(crate) mod tests {
 
     #[test]
     fn workers_share_one_quota_and_a_dead_one_gives_all_back() {
-        let session = Sessions::default().start(terms()).unwrap();
+        let session = Sessions::default()
+            .start(terms(), Secret::random())
+            .unwrap();
         let mut first = session.open_account().unwrap();
         let mut second = session.open_account().unwrap();
         first.charge(0, 70).unwrap();
@@ -355,19 +359,19 @@ pub(crate) mod tests {
     #[tokio::test]
     async fn a_ticket_is_good_once() {
         let sessions = Sessions::default();
-        let session = sessions.start(terms()).unwrap();
+        let session = sessions.start(terms(), Secret::random()).unwrap();
         let holder = session.holders.admit(None).unwrap();
         assert!(sessions.find(SessionId(7), holder.secret).is_ok());
         assert!(sessions.find(SessionId(7), Secret::random()).is_err());
         sessions.end(&session).await;
         assert!(sessions.find(SessionId(7), holder.secret).is_err());
-        assert!(sessions.start(terms()).is_err());
+        assert!(sessions.start(terms(), Secret::random()).is_err());
     }
 
     #[tokio::test]
     async fn an_end_is_reported_until_it_is_acknowledged() {
         let sessions = Sessions::default();
-        let session = sessions.start(terms()).unwrap();
+        let session = sessions.start(terms(), Secret::random()).unwrap();
         session.open_account().unwrap().charge(0, 40).unwrap();
         assert_eq!(sessions.report(), (vec![SessionId(7)], vec![]));
         sessions.end(&session).await;
@@ -395,7 +399,7 @@ pub(crate) mod tests {
     fn a_withdrawn_ticket_cannot_be_claimed() {
         let sessions = Sessions::default();
         sessions.withdraw(SessionId(7));
-        assert!(sessions.start(terms()).is_err());
+        assert!(sessions.start(terms(), Secret::random()).is_err());
         assert_eq!(sessions.report().1[0].session, SessionId(7));
     }
 }

@@ -35,6 +35,7 @@ impl Backend for Hip {
     type Context = Arc<Context>;
     type Module = Arc<Module>;
     type Kernel = Kernel;
+    type Communicator = library::Rank;
 
     fn open() -> Result<Self, Failure> {
         let (devices, borders) = (device::discover()?, Borders::default());

@@ -10,6 +10,7 @@ use telewarp_protocol::command::{Access, Channel, KernelFacts, Launch, Limits, L
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::handle::Address;
 
+use crate::collective::Communicator;
 use crate::{Agent, Library};
 
 /// Equal runs of bytes, a fixed distance apart, in device memory.
@@ -82,6 +83,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
     type Context: Send + Sync;
     type Module: Send + Sync;
     type Kernel: Send + Sync;
+    type Communicator: Communicator<Stream = Self::Stream>;
 
     /// Starts the runtime, and fails if it finds no device.
     fn open() -> Result<Self, Failure>;

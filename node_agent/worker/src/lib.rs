@@ -11,6 +11,7 @@ mod abort;
 mod agent;
 mod backend;
 mod client;
+pub mod collective;
 mod dispatch;
 mod lane;
 mod library;

@@ -5,16 +5,18 @@
 pub enum Library {
     Blas,
     BlasLt,
+    Collective,
 }
 
 impl Library {
-    pub const ALL: [Self; 2] = [Self::Blas, Self::BlasLt];
+    pub const ALL: [Self; 3] = [Self::Blas, Self::BlasLt, Self::Collective];
 
     /// Its name in a device's description.
     pub fn name(self) -> &'static str {
         match self {
             Self::Blas => "blas",
             Self::BlasLt => "blaslt",
+            Self::Collective => "collective",
         }
     }
 
@@ -23,6 +25,7 @@ impl Library {
         match self {
             Self::Blas => ["cuBLAS", "hipBLAS"],
             Self::BlasLt => ["cuBLASLt", "hipBLASLt"],
+            Self::Collective => ["NCCL", "RCCL"],
         }
     }
 
@@ -51,8 +54,16 @@ mod tests {
         let lack = |names: &[&str]| {
             Library::lack("n", &Vec::from_iter(names.iter().map(|&name| name.into())))
         };
-        assert_eq!(lack(&["blaslt", "newer", "blas"]), None);
-        assert!(lack(&["blaslt"]).unwrap().contains("lacks hipBLAS, so"));
-        assert!(lack(&[]).unwrap().contains("use cuBLAS or cuBLASLt there"));
+        assert_eq!(lack(&["blaslt", "newer", "collective", "blas"]), None);
+        assert!(
+            lack(&["blaslt", "collective"])
+                .unwrap()
+                .contains("lacks hipBLAS, so")
+        );
+        assert!(
+            lack(&[])
+                .unwrap()
+                .contains("use cuBLAS or cuBLASLt or NCCL there")
+        );
     }
 }

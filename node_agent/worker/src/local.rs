@@ -30,6 +30,8 @@ pub struct Devices {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub struct Serve {
     pub secret: Secret,
+    /// What the ids of the tenant's communicators are sealed with.
+    pub tenant_key: Secret,
     pub host: IpAddr,
     /// The first and last port to try. Port 0 is any port.
     pub ports: [u16; 2],

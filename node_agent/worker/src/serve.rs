@@ -133,7 +133,7 @@ async fn serve<B: Backend>(
     ));
     let listener = client.clone();
     abort::before(move || listener.before_abort()).map_err(|e| FailureKind::INTERNAL.because(e))?;
-    let dispatcher = Dispatcher::new(backend, order.devices, client.clone(), agent);
+    let dispatcher = Dispatcher::new(backend, order, client.clone(), agent);
     client.spawn(|| dispatcher.run(admitted.hello, admitted.commands).map(drop));
 
     let client_left = async {

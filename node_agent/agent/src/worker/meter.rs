@@ -74,6 +74,8 @@ fn host_memory(process: u32) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use telewarp_protocol::credentials::Secret;
+
     use super::*;
     use crate::kfd::tests::{sysfs, write};
     use crate::session::Sessions;
@@ -81,7 +83,12 @@ mod tests {
 
     #[tokio::test]
     async fn undeclared_memory_counts_and_too_much_stops_the_worker() {
-        let (sysfs, session) = (sysfs(), Sessions::default().start(terms()).unwrap());
+        let (sysfs, session) = (
+            sysfs(),
+            Sessions::default()
+                .start(terms(), Secret::random())
+                .unwrap(),
+        );
         let meter = Meter::new(Gpu::all(sysfs.path())[..1].into(), u64::MAX);
         let mut account = session.open_account().unwrap();
         account.charge(0, 30).unwrap();
@@ -99,7 +106,9 @@ mod tests {
 
     #[test]
     fn host_memory_is_bounded() {
-        let session = Sessions::default().start(terms()).unwrap();
+        let session = Sessions::default()
+            .start(terms(), Secret::random())
+            .unwrap();
         let mut account = session.open_account().unwrap();
         let written = std::hint::black_box(vec![1u8; 32 << 20]);
         let mut read = |limit| Meter::new(Vec::new(), limit).read(std::process::id(), &mut account);

@@ -2,10 +2,12 @@
 
 mod blas;
 mod lt;
+mod rccl;
 mod shared;
 
 pub use blas::call_blas;
 pub use lt::multiply;
+pub use rccl::Rank;
 pub use shared::Shared;
 
 /// What the libraries keep for one stream. Each part is made when it is first needed.

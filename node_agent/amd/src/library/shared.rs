@@ -30,16 +30,17 @@ const STATUSES: [(&str, FailureKind); 10] = [
 ];
 
 /// A library's files (ROCm 7's, ROCm 6's, the unversioned one), and a function that it must have.
-fn identity(library: Library) -> ([&'static str; 3], &'static str) {
+fn identity(library: Library) -> (&'static [&'static str], &'static str) {
     match library {
         Library::Blas => (
-            ["libhipblas.so.3", "libhipblas.so.2", "libhipblas.so"],
+            &["libhipblas.so.3", "libhipblas.so.2", "libhipblas.so"],
             "hipblasGemmEx",
         ),
         Library::BlasLt => (
-            ["libhipblaslt.so.1", "libhipblaslt.so.0", "libhipblaslt.so"],
+            &["libhipblaslt.so.1", "libhipblaslt.so.0", "libhipblaslt.so"],
             "hipblasLtMatmul",
         ),
+        Library::Collective => (&["librccl.so.1", "librccl.so"], "ncclCommInitRankConfig"),
     }
 }
 
@@ -65,9 +66,11 @@ impl Shared {
     fn load(library: Library) -> Result<Self, Failure> {
         let (names, witness) = identity(library);
         let folders = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-        let mut paths = env::split_paths(&folders).flat_map(|dir| names.map(|name| dir.join(name)));
+        let mut paths =
+            env::split_paths(&folders).flat_map(|dir| names.iter().map(move |name| dir.join(name)));
         let path = paths.find(|path| path.exists()).ok_or_else(|| {
-            FailureKind::UNSUPPORTED.because(format_args!("the node has no {}", names[2]))
+            FailureKind::UNSUPPORTED
+                .because(format_args!("the node has no {}", names[names.len() - 1]))
         })?;
         let shared = Self::open(path)?;
         shared.find(witness)?;

@@ -5,7 +5,8 @@
 
 use telewarp_blas::CallRoutine;
 use telewarp_blas::lt::Matmul;
-use telewarp_protocol::command::CallLibrary;
+use telewarp_collective::{Group, Question};
+use telewarp_protocol::command::{AskLibrary, CallLibrary};
 use telewarp_protocol::frame::{Frame, Payload};
 use telewarp_protocol::handle::{Address, StreamId};
 use telewarp_protocol::{Failure, FailureKind};
@@ -15,14 +16,17 @@ use crate::{Backend, Rows};
 
 impl<B: Backend> Dispatcher<B> {
     pub(super) fn call_library(&mut self, command: CallLibrary) -> Result<(), Failure> {
-        let frame = Frame::parse(&command.request)?;
-        let frame = frame.filter(|frame| frame.size() == command.request.len());
-        let frame = frame.ok_or_else(|| broken("a call to a library is not one whole message"))?;
+        let frame = whole_frame(&command.request)?;
         match frame.opcode {
             CallRoutine::OPCODE => self.call_blas(command.stream, &frame.decode()?),
             Matmul::OPCODE => self.multiply(command.stream, frame.decode()?),
+            Group::OPCODE => self.run_group(command.stream, frame.decode()?),
             _ => Err(frame.unexpected()),
         }
+    }
+
+    pub(super) fn ask_library(&self, command: AskLibrary) -> Result<(), Failure> {
+        self.ask_collective(Question::decode(&whole_frame(&command.request)?)?)
     }
 
     fn call_blas(&mut self, stream: StreamId, request: &CallRoutine) -> Result<(), Failure> {
@@ -55,4 +59,9 @@ impl<B: Backend> Dispatcher<B> {
             .map(drop)
             .map_err(unmapped)
     }
+}
+
+fn whole_frame(request: &[u8]) -> Result<Frame<'_>, Failure> {
+    let frame = Frame::parse(request)?.filter(|frame| frame.size() == request.len());
+    frame.ok_or_else(|| broken("a call to a library is not one whole message"))
 }

@@ -5,6 +5,7 @@
 //! client sends, or when the device fails; what a program can cause is answered instead.
 
 mod branch;
+mod collective;
 mod event;
 mod graph;
 mod kernel;
@@ -30,6 +31,7 @@ use telewarp_protocol::{Failure, FailureKind};
 
 pub(crate) use self::stream::MAX_STREAMS;
 
+use self::collective::Communicators;
 use self::event::{Event, MAX_EVENTS};
 use self::graph::Graphs;
 use self::kernel::Programs;
@@ -40,6 +42,7 @@ use self::stream::Streams;
 use self::table::Table;
 use crate::client::Client;
 use crate::lane::Common;
+use crate::local::Serve;
 use crate::{Agent, Backend};
 
 /// Everything that the client has made, and the means to run its commands.
@@ -53,6 +56,7 @@ pub(crate) struct Dispatcher<B: Backend> {
     /// What each unreleased hold waits on.
     holds: HashMap<Number, Arc<OnceLock<()>>>,
     events: Table<EventId, Event<B>>,
+    communicators: Communicators<B>,
     graphs: Graphs<B>,
     memory: Memory<B>,
     mirrors: Arc<Mirrors<B>>,
@@ -61,7 +65,7 @@ pub(crate) struct Dispatcher<B: Backend> {
 }
 
 impl<B: Backend> Dispatcher<B> {
-    pub fn new(backend: B, devices: u32, client: Arc<Client>, agent: Agent) -> Self {
+    pub fn new(backend: B, order: &Serve, client: Arc<Client>, agent: Agent) -> Self {
         let buffers = Default::default();
         let common = Arc::new(Common {
             backend,
@@ -69,10 +73,11 @@ impl<B: Backend> Dispatcher<B> {
             buffers,
         });
         Self {
+            communicators: Communicators::new(&common, order.tenant_key),
             mirrors: Mirrors::new(&common),
             common,
             agent,
-            devices,
+            devices: order.devices,
             number: Number(1),
             streams: Streams::default(),
             holds: HashMap::new(),
@@ -158,7 +163,7 @@ impl<B: Backend> Dispatcher<B> {
             Command::LoadKernel(c) => self.load_kernel(c),
             Command::Launch(c) => self.launch(c),
             Command::CallLibrary(c) => self.call_library(c),
-            Command::AskLibrary(_) => Err(broken("no library answers questions")),
+            Command::AskLibrary(c) => self.ask_library(c),
             Command::SetGraphSteps(c) => self.graphs.set_steps(c),
             Command::LaunchGraph(c) => self.launch_graph(c),
             Command::DestroyGraph(c) => self.graphs.destroy(c),
