@@ -247,14 +247,14 @@ fn an_id_admits_its_tenants_other_sessions_and_no_other_tenant() {
     let (job, folder) = (Job::new(FAILING, 2), TempDir::new().unwrap());
     let [owner, stranger] = ["owner", "stranger"].map(|name| job.pool.admin.add_tenant(name, &[]));
     let start = |user, rank, case| {
-        let mut command = job.command(user, &["--wait"], "member", &folder);
-        Running::start(command.arg(case).env("TELEWARP_MEMBER", rank))
+        let mut command = job.command(user, &["--wait"], rank, &folder);
+        Running::start(command.arg(case))
     };
-    let first = start(&owner, "0", "works");
+    let first = start(&owner, "rank-0", "works");
     eventually("rank 0 had an id", || folder.path().join("id-0").exists());
-    let intruder = start(&stranger, "1", "intrude").finish();
+    let intruder = start(&stranger, "rank-1", "intrude").finish();
     assert_passed(&[intruder], 1..2, &["intrude"]);
-    let second = start(&owner, "1", "works");
+    let second = start(&owner, "rank-1", "works");
     assert_passed(&[first.finish(), second.finish()], 0..2, &["works"]);
     job.gpus_return();
 }

@@ -5,6 +5,7 @@
 //   threads    one thread for each GPU
 //   processes  one child process for each GPU
 //   member     this process is the rank TELEWARP_MEMBER, and has one GPU
+//   rank-N     this process is the rank N, and has one GPU
 #pragma once
 #include <nccl.h>
 #include <pthread.h>
@@ -223,7 +224,7 @@ static inline int run_job(int argc, char **argv, const struct TeamCase *cases) {
   }
   if (!strcmp(way, "devices")) parts[0].local = size;
   else if (!strcmp(way, "member") && member) parts[0].first_rank = atoi(member);
-  else return printf("cannot launch as %s\n", way), 2;
+  else if (sscanf(way, "rank-%d", &parts[0].first_rank) != 1) return puts("unknown WAY"), 2;
   return !run_part(parts);
 }
 
