@@ -20,6 +20,7 @@ mod isolation;
 mod libraries;
 mod linking;
 mod memory;
+mod nccl;
 mod operating;
 mod programs;
 mod progress;
