@@ -11,6 +11,7 @@ mod configuration;
 mod confinement;
 mod conformance;
 mod costs;
+mod data_parallel;
 mod fabric;
 mod facades;
 mod graphs;
