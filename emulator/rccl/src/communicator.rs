@@ -68,6 +68,8 @@ pub struct Communicator {
     stream: Mutex<Option<Stream>>,
     /// Locked while a kernel runs.
     running: Mutex<()>,
+    /// Locked while the host waits for other ranks.
+    meeting: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -94,6 +96,7 @@ impl Communicator {
             latest: device.with(Event::new)?,
             stream: Mutex::default(),
             running: Mutex::default(),
+            meeting: Mutex::default(),
         });
         LIVE.lock()
             .insert(communicator.handle, Arc::clone(&communicator));
@@ -166,6 +169,12 @@ impl Communicator {
         }
     }
 
+    /// Runs host work that an abort interrupts and waits for. Its failure is the communicator's.
+    pub fn meet(&self, work: impl FnOnce() -> Result) -> Result {
+        let _meeting = self.meeting.lock();
+        (self.abort.check().and_then(|()| work())).inspect_err(|error| self.fail(*error))
+    }
+
     /// Waits for the kernels launched so far.
     pub fn drain(&self) -> Result {
         self.latest.synchronize()
@@ -175,7 +184,7 @@ impl Communicator {
     pub fn close(&self) {
         LIVE.lock().remove(&self.handle);
         self.abort.raise();
-        let _stopped = self.running.lock();
+        let _stopped = (self.running.lock(), self.meeting.lock());
         self.endpoint.get().inspect(|endpoint| endpoint.close());
     }
 }

@@ -158,10 +158,7 @@ impl Part {
     }
 
     fn run_jobs(&mut self) -> Result {
-        let outcome = self
-            .jobs
-            .drain(..)
-            .try_for_each(|job| job(&self.communicator));
-        outcome.inspect_err(|error| self.communicator.fail(*error))
+        let (communicator, mut jobs) = (&self.communicator, self.jobs.drain(..));
+        communicator.meet(|| jobs.try_for_each(|job| job(communicator)))
     }
 }

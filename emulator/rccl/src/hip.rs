@@ -29,7 +29,8 @@ macro_rules! imports {
             type Function = extern "C" fn($($type),*) -> c_int;
             // SAFETY: this is the function's type. Pointers that HIP writes through are references
             // here, and it checks the handles.
-            match unsafe { std::mem::transmute::<*const c_void, Function>(function) }($($argument),*) {
+            let function = unsafe { std::mem::transmute::<*const c_void, Function>(function) };
+            match function($($argument),*) {
                 0 => Ok(()),
                 code => Err(Error::Hip.because(format_args!("{NAME} failed with {code}"))),
             }

@@ -75,7 +75,7 @@ impl Ring {
         let behind = |distance: usize| (rank + 2 * ranks - distance) % ranks;
         let (mut at, mut bytes, last) = (round.start, round.len(), ranks - 1);
         let (receive, read, write, send) = match self.kind {
-            // Each rank's share is reduced on its way round to that rank, and then goes round again.
+            // A rank's share is reduced on its way round to that rank, then goes round again.
             Kind::AllReduce => {
                 let share = (bytes / element).div_ceil(ranks) * element;
                 at = round.end.min(at + behind(hop + 1) * share);
