@@ -80,7 +80,8 @@ pub struct Finalize {
     pub communicator: CommunicatorId,
 }
 
-/// Frees a communicator once its operations so far have finished.
+/// Frees a communicator once its operations so far have finished. One that has failed is freed too,
+/// and its fault is the answer if any of them did not finish.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Destroy {
     pub communicator: CommunicatorId,

@@ -39,6 +39,8 @@ pub(super) struct State {
     /// Why it is of no more use.
     fault: Option<Fault>,
     pub is_finalized: bool,
+    /// It is being destroyed, and the worker has not said that all its operations finished.
+    is_work_in_doubt: bool,
     /// The program's own reductions, by their `ncclRedOp_t`.
     pub operators: FxHashMap<i32, Operator>,
     /// The starts of registered buffers, by their handles.
@@ -112,9 +114,11 @@ impl Communicator {
     pub fn health(&self) -> Result {
         let state = self.state.lock();
         let link_failure = || self.context.worker.link().failure().map(lost);
+        // Other threads may ask about a blocking one while it is being split or finalized.
+        let shows_progress = !self.is_blocking || state.place.is_none();
         match state.fault.clone().or_else(link_failure) {
             Some(fault) => Err(fault),
-            None if state.unanswered > 0 => Err(Status::IN_PROGRESS.because("")),
+            None if state.unanswered > 0 && shows_progress => Err(Status::IN_PROGRESS.because("")),
             None => Ok(()),
         }
     }
@@ -233,10 +237,24 @@ impl Communicator {
 
     pub(super) fn start_destroying(self: &Arc<Self>) {
         let (communicator, about) = (self.id, vec![self.clone()]);
-        // Operations that have failed would never finish.
-        match self.place().is_ok() && self.context.is_alive() {
-            true => self.ask(&Destroy { communicator }, about, drop),
-            false => self.ask(&Abort { communicator }, about, drop),
+        if self.state.lock().place.is_none() || !self.context.is_alive() {
+            return self.ask(&Abort { communicator }, about, drop);
+        }
+        self.state.lock().is_work_in_doubt = true;
+        let this = self.clone();
+        let confirm = move |_| this.state.lock().is_work_in_doubt = false;
+        self.ask(&Destroy { communicator }, about, confirm);
+    }
+
+    /// Waits until it is gone. That fails only if operations were dropped, since their streams
+    /// then go on as if they had run. The streams of a worker that has died fail by themselves.
+    pub(super) fn finish_destroying(&self) -> Result {
+        let outcome = self.wait();
+        self.forget();
+        let is_in_doubt = self.state.lock().is_work_in_doubt;
+        match is_in_doubt && self.context.worker.link().failure().is_none() {
+            true => outcome,
+            false => Ok(()),
         }
     }
 

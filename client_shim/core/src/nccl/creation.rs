@@ -113,7 +113,13 @@ impl Communicator {
         ordinal: impl Fn(usize) -> Result<Ordinal>,
         give: impl Fn(usize, Handle<Self>),
     ) -> Result {
-        let (ranks, mut devices) = (place(0, ranks)?.ranks, Vec::<&'static Device>::new());
+        let miscount = |_| {
+            Status::INVALID_ARGUMENT.because(format_args!(
+                "the number of devices is {ranks}, and must be 1 to {MAX_RANKS}"
+            ))
+        };
+        let ranks = place(0, ranks).map_err(miscount)?.ranks;
+        let mut devices = Vec::<&'static Device>::new();
         for rank in 0..ranks as usize {
             let ordinal = ordinal(rank)?;
             let device = ordinal.get().map_err(|error| match error {

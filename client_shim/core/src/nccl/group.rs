@@ -70,12 +70,7 @@ impl Task {
 
     fn finish(&self) -> Result {
         match self {
-            Self::Destroy(it) => {
-                // Whatever went wrong before, it is gone, which is all that was asked.
-                let _ = it.wait();
-                it.forget();
-                Ok(())
-            }
+            Self::Destroy(it) => it.finish_destroying(),
             _ if self.subject().is_blocking => {
                 let made = self.made().map_or(Ok(()), |it| it.wait());
                 self.subject().wait().and(made)

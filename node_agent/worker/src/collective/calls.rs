@@ -49,13 +49,15 @@ impl<C: Communicator> Turn<C> {
         self.member.drain()
     }
 
-    /// Frees the communicator once they have, or have failed. It fails if the worker must.
+    /// Frees the communicator once they have, or it has failed. The answer is its fault only if
+    /// that left operations undone. It fails if the worker must.
     pub fn destroy(self) -> Result<Answer<()>, Failure> {
         match self.finish() {
             Ok(()) => {
                 self.member.cancel();
                 self.member.close(C::destroy)
             }
+            Err(_) if self.member.is_idle()? => self.member.abort().map(|_| Ok(())),
             Err(fault) => self.member.abort().map(|_| Err(fault)),
         }
     }

@@ -185,6 +185,12 @@ impl<C: Communicator> Member<C> {
         })
     }
 
+    /// Whether all the groups that the client has sent have finished.
+    pub(super) fn is_idle(&self) -> Result<bool, Failure> {
+        let mut state = self.state.lock();
+        Ok(state.unsubmitted == 0 && state.oldest_unfinished()?.is_none())
+    }
+
     fn poll(&self, is_done: impl Fn() -> Answer<bool>) -> Answer<()> {
         let [mut pause, longest] = PAUSES;
         while !is_done()? {

@@ -81,7 +81,7 @@ reported!(
     fn ncclCommGetAsyncError(comm: Comm, status: Out<u32>) {
         set(status, || {
             let fault = Communicator::find(comm)?.health().err();
-            let fault = fault.inspect(|fault| nccl::report("a communicator has failed", fault));
+            let fault = fault.inspect(|fault| nccl::report("ncclCommGetAsyncError", fault));
             Ok(fault.map_or(Status::SUCCESS, |fault| fault.status).0)
         })
     }

@@ -8,8 +8,8 @@ pub mod communicators;
 mod config;
 pub mod system;
 
-use telewarp_shim::Handle;
 use telewarp_shim::nccl::{self, Communicator, Fault, Status};
+use telewarp_shim::{Error, Handle};
 
 use crate::abi::Out;
 
@@ -75,5 +75,12 @@ fn set<T>(out: Out<T>, make: impl FnOnce() -> nccl::Result<T>) -> nccl::Result {
 
 /// Starts the driver, which a program of NCCL's need not have done.
 fn start() -> nccl::Result {
-    Ok(crate::api::start()?)
+    crate::api::start().map_err(|error| match error {
+        // Starting fails like this only in a forked child.
+        Error::NotInitialized => Status::INVALID_USAGE.because(
+            "this process was forked after its parent had used CUDA or called ncclGetUniqueId; \
+             fork first, and pass the id through a pipe or a file",
+        ),
+        other => other.into(),
+    })
 }
