@@ -231,6 +231,7 @@ fn a_rank_that_stalls_gives_the_others_an_error_in_the_set_time() {
     // RCCL connects ranks in their first collective, so that one waits in another place.
     job.passes(Way::Processes, &["rank_stalls"]);
     job.passes(Way::Processes, &["works", "rank_stalls"]);
+    job.passes(Way::Processes, &["works", "destroy_reports_lost_work"]);
 }
 
 #[test]

@@ -176,6 +176,17 @@ static bool rank_stalls(struct Team *team) {
   return survive(r) && (r->rank != 0 || publish("noticed", "", 0));
 }
 
+// Destroying drops a sum that the last rank never joins, so it must say so. That rank loses nothing.
+static bool destroy_reports_lost_work(struct Team *team) {
+  struct Rank *r = team->ranks;
+  bool is_last = r->rank == team->size - 1;
+  if (is_last) EXPECT(await("destroyed", &(char){0}, 0));
+  if (!is_last) NCCL(sum(r, 1));
+  EXPECT(is_error(ncclCommDestroy(r->comm)) != is_last);
+  r->comm = NULL;
+  return r->rank != 0 || publish("destroyed", "", 0);
+}
+
 // The last rank is killed when the first of many sums is over, and the rest are under way.
 static bool rank_is_killed(struct Team *team) {
   enum { SUMS = 200 };
@@ -208,4 +219,4 @@ JOB_MAIN(JOINED(works), ALONE(bad_initialisation), ALONE(damaged_ids), JOINED(ba
          JOINED(unmapped_buffer), ALONE(counts_disagree), ALONE(rank_taken_twice),
          ALONE(rank_never_comes), ALONE(rank_never_comes_non_blocking),
          ALONE(abort_ends_initialisation), JOINED(abort_ends_collective), JOINED(rank_stalls),
-         JOINED(rank_is_killed), ALONE(intrude))
+         JOINED(destroy_reports_lost_work), JOINED(rank_is_killed), ALONE(intrude))
