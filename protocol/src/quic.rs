@@ -2,6 +2,9 @@
 //!
 //! The protocol's version is agreed in the TLS handshake, by ALPN, so it costs no round trip.
 
+mod outage;
+mod refusal;
+
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -14,6 +17,8 @@ use quinn::rustls::{self, AlertDescription};
 use quinn::{Connection, ConnectionError, Endpoint, TransportErrorCode};
 use tokio::task::JoinSet;
 
+pub use self::outage::{BadOutage, DEFAULT_OUTAGE, MAX_OUTAGE, idle_timeout, outage, parse_outage};
+pub use self::refusal::{Refusals, read_refusals, watch_refusals};
 use crate::credentials::{Fingerprint, Identity, PinnedServer};
 use crate::{Failure, FailureKind};
 
@@ -49,6 +54,13 @@ pub enum Traffic {
 
 /// Serves QUIC on `socket`. It must be called inside a runtime.
 pub fn listen(socket: UdpSocket, identity: &Identity, traffic: Traffic) -> io::Result<Endpoint> {
+    let mut config = quinn::ServerConfig::with_crypto(server_tls(identity)?);
+    config.transport_config(transport(traffic));
+    endpoint(socket, Some(config))
+}
+
+/// The TLS configuration of a server known as `identity`.
+pub(crate) fn server_tls(identity: &Identity) -> io::Result<Arc<QuicServerConfig>> {
     let key = PrivatePkcs8KeyDer::from(identity.key.clone());
     let mut tls = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
@@ -59,9 +71,7 @@ pub fn listen(socket: UdpSocket, identity: &Identity, traffic: Traffic) -> io::R
     tls.alpn_protocols = protocol_names();
     tls.send_tls13_tickets = 0;
     let tls = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
-    let mut config = quinn::ServerConfig::with_crypto(Arc::new(tls));
-    config.transport_config(transport(traffic));
-    endpoint(socket, Some(config))
+    Ok(Arc::new(tls))
 }
 
 /// Makes outgoing connections, from one socket per address family.
@@ -146,7 +156,8 @@ async fn in_time(
     outcome.unwrap_or_else(|_| Err(silent()))
 }
 
-fn silent() -> Failure {
+/// The failure of a handshake that nobody answered.
+pub(crate) fn silent() -> Failure {
     FailureKind::UNREACHABLE.because(format_args!(
         "no answer within {} s; check the address, and that UDP is not blocked",
         CONNECT_TIMEOUT.as_secs()
@@ -154,7 +165,7 @@ fn silent() -> Failure {
 }
 
 /// Says in the user's terms why a handshake failed.
-fn explain(error: ConnectionError) -> Failure {
+pub(crate) fn explain(error: ConnectionError) -> Failure {
     let alert = |alert: AlertDescription| Some(TransportErrorCode::crypto(alert.into()));
     let code = match &error {
         ConnectionError::TransportError(error) => Some(error.code),
@@ -176,6 +187,13 @@ fn explain(error: ConnectionError) -> Failure {
 }
 
 fn client_config(fingerprint: Fingerprint) -> io::Result<quinn::ClientConfig> {
+    let mut config = quinn::ClientConfig::new(client_tls(fingerprint)?);
+    config.transport_config(transport(Traffic::Data));
+    Ok(config)
+}
+
+/// The TLS configuration of a client that trusts one certificate.
+pub(crate) fn client_tls(fingerprint: Fingerprint) -> io::Result<Arc<QuicClientConfig>> {
     let provider = provider();
     let verifier = PinnedServer {
         fingerprint,
@@ -189,9 +207,7 @@ fn client_config(fingerprint: Fingerprint) -> io::Result<quinn::ClientConfig> {
         .with_no_client_auth();
     tls.alpn_protocols = protocol_names();
     let tls = QuicClientConfig::try_from(tls).map_err(io::Error::other)?;
-    let mut config = quinn::ClientConfig::new(Arc::new(tls));
-    config.transport_config(transport(Traffic::Data));
-    Ok(config)
+    Ok(Arc::new(tls))
 }
 
 #[expect(
@@ -199,7 +215,11 @@ fn client_config(fingerprint: Fingerprint) -> io::Result<quinn::ClientConfig> {
     reason = "ring has no post-quantum key exchange, but it is small enough to load into any program"
 )]
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The fastest cipher on processors with AES instructions goes first.
+    (provider.cipher_suites)
+        .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 fn protocol_names() -> Vec<Vec<u8>> {
