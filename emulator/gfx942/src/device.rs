@@ -1,6 +1,6 @@
 //! The device, and what is asked of it.
 
-use crate::dispatch::{self, Plan};
+use crate::dispatch::{self, Started};
 use crate::lanes::WideHost;
 use crate::{AddressSpace, Fault, Kernel};
 
@@ -114,11 +114,20 @@ impl Device {
         launch: &Launch<'_>,
         memory: &AddressSpace,
     ) -> Result<Counts, Fault> {
-        let refused = |kind| Fault {
-            kind,
-            kernel: kernel.name().into(),
-            pc: None,
-        };
-        dispatch::run(&Plan::new(self, kernel, launch, memory).map_err(refused)?)
+        match self.start(kernel, launch, memory)? {
+            Started::Done(counts) => Ok(counts),
+            Started::Paused(paused) => paused.finish(memory),
+        }
+    }
+
+    /// Runs a kernel on the calling thread for a few thousand instructions at most, whatever it
+    /// waits for. Most small kernels end within that.
+    pub fn start(
+        &self,
+        kernel: &Kernel,
+        launch: &Launch<'_>,
+        memory: &AddressSpace,
+    ) -> Result<Started, Fault> {
+        dispatch::start(self, kernel, launch, memory)
     }
 }

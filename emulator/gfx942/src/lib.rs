@@ -21,6 +21,7 @@ mod wave;
 pub use address_space::{Access, AddressSpace, Mapping};
 pub use code_object::{CodeObject, LoadError, Variable};
 pub use device::{ComputeUnits, Counts, Device, Launch};
+pub use dispatch::{Paused, Started};
 pub use fault::{Fault, FaultKind, Space};
 pub use isa::{Disassembly, disassemble};
 pub use kernel::{Argument, Kernel};

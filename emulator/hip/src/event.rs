@@ -50,8 +50,9 @@ impl Event {
         require(self.device.id == stream.device.id, Error::InvalidHandle)?;
         let reached = Arc::new(OnceLock::new());
         let time = Arc::clone(&reached);
-        stream.submit(Command::device(move || {
+        stream.submit(Command::attempt(move |_| {
             time.get_or_init(Instant::now);
+            true
         }));
         let fence = stream.pending();
         *self.mark.lock() = Some(Mark { fence, reached });

@@ -4,18 +4,23 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
-use telewarp_gfx942::{Counts, Kernel, LDS_SIZE, Launch, MAX_WORKGROUP_SIZE};
+use telewarp_gfx942::{
+    Counts, Kernel, LDS_SIZE, Launch, MAX_WORKGROUP_SIZE, Paused, Started, WAVE_SIZE,
+};
 
 use crate::device::{Device, MAX_GRID};
 use crate::error::{Error, Result, require, valid};
-use crate::memory::Viewer;
+use crate::memory::{View, Viewer};
 use crate::module::Function;
-use crate::queue::Command;
+use crate::queue::{Command, Time};
 use crate::runtime::Runtime;
 use crate::stream::Stream;
 
 /// HIP gives a kernel with a dynamic stack no more than this, whatever the limit says.
 const MAX_DYNAMIC_STACK: u32 = 16 << 10;
+
+/// The most waves of a launch that a poll may start.
+const BRIEF_WAVES: u128 = 8;
 
 /// The geometry of a launch.
 #[derive(Clone, Copy)]
@@ -73,29 +78,71 @@ pub fn submit(
     shape: Shape,
     arguments: Vec<u8>,
 ) -> Result {
-    let (device, compute_units) = (stream.device, stream.units);
     shape.check(&function.kernel)?;
-    require(function.device.id == device.id, Error::InvalidDevice)?;
-    let stack_size = device.stack_bytes().min(MAX_DYNAMIC_STACK);
-    stream.submit(Command::device(move || {
-        let launch = Launch {
-            dynamic_lds: shape.dynamic_lds,
-            stack_size,
-            compute_units,
-            ..Launch::new(shape.grid, shape.block, &arguments)
+    require(function.device.id == stream.device.id, Error::InvalidDevice)?;
+    let launch = Launch {
+        dynamic_lds: shape.dynamic_lds,
+        stack_size: stream.device.stack_bytes().min(MAX_DYNAMIC_STACK),
+        compute_units: stream.units,
+        ..Launch::new(shape.grid, shape.block, &[])
+    };
+    let mut queued = Queued {
+        hip,
+        function,
+        launch,
+        arguments,
+        paused: None,
+    };
+    let waves = volume(shape.grid) * u128::from((volume(shape.block) as u32).div_ceil(WAVE_SIZE));
+    stream.submit(match waves <= BRIEF_WAVES {
+        true => Command::attempt(move |time| queued.run(time)),
+        false => Command::device(move || _ = queued.run(Time::Unlimited)),
+    });
+    Ok(())
+}
+
+/// A launch in a queue.
+struct Queued {
+    hip: &'static Runtime,
+    function: Arc<Function>,
+    /// Without its arguments.
+    launch: Launch<'static>,
+    arguments: Vec<u8>,
+    /// Where a poll left the kernel, and the memory that it started with.
+    paused: Option<(Box<Paused>, Arc<View>)>,
+}
+
+impl Queued {
+    /// Runs the kernel, and says whether it has ended.
+    fn run(&mut self, time: Time) -> bool {
+        let Function { device, kernel } = &*self.function;
+        let (started, view) = match self.paused.take() {
+            Some((paused, view)) => (Ok(Started::Paused(paused)), view),
+            None => {
+                let view = self.hip.memory.view(Viewer::Kernels(device.id));
+                let launch = Launch {
+                    arguments: &self.arguments,
+                    ..self.launch
+                };
+                (device.processor.start(kernel, &launch, &view.space), view)
+            }
         };
-        let kernel = &function.kernel;
-        let view = hip.memory.view(Viewer::Kernels(device.id));
-        match (
-            device.processor.dispatch(kernel, &launch, &view.space),
-            &hip.log,
-        ) {
+        let outcome = match started {
+            Ok(Started::Paused(paused)) if time == Time::Brief => {
+                self.paused = Some((paused, view));
+                return false;
+            }
+            Ok(Started::Paused(paused)) => paused.finish(&view.space),
+            Ok(Started::Done(counts)) => Ok(counts),
+            Err(fault) => Err(fault),
+        };
+        match (outcome, &self.hip.log) {
             (Err(fault), _) => crate::abort::kernel_fault(device, &view, &fault),
-            (Ok(counts), Some(log)) => record(log, device, kernel, &launch, counts),
+            (Ok(counts), Some(log)) => record(log, device, kernel, &self.launch, counts),
             (Ok(_), None) => {}
         }
-    }));
-    Ok(())
+        true
+    }
 }
 
 fn record(mut log: &File, device: &Device, kernel: &Kernel, launch: &Launch, counts: Counts) {

@@ -1,8 +1,9 @@
 //! A hardware queue: commands run one at a time, in the order of submission.
 //!
 //! Waking a thread costs more than a small kernel, so the queue avoids it. Whoever waits for a
-//! command runs the queue up to that command itself, if nobody else is running it. The queue's own
-//! thread takes the rest: while work keeps arriving it looks for more at short intervals, unasked,
+//! command runs the queue up to that command itself, if nobody else is running it, and whoever
+//! polls does the same for as long as the commands are brief. The queue's own thread takes the
+//! rest: while work keeps arriving it looks, at short intervals, for work that has been left lying,
 //! and after that it sleeps until it is woken.
 //!
 //! A command waits only for commands submitted before it, so queues cannot deadlock each other.
@@ -11,7 +12,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -23,11 +24,25 @@ const DEPTH: u64 = 1024;
 const TICK: Duration = Duration::from_micros(500);
 /// After this many ticks with no submission, the thread sleeps.
 const IDLE_TICKS: u32 = 20;
+/// A poll starts no more commands once it has run them for this long.
+const POLL_TIME: Duration = Duration::from_micros(200);
+/// Commands that a poll runs between two looks at the clock.
+const POLL_STRIDE: u32 = 4;
+
+/// How long a command may keep the thread that runs it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Time {
+    /// Some tens of microseconds, with no waiting: the thread is only polling.
+    Brief,
+    Unlimited,
+}
 
 /// Something for a queue to do.
 pub enum Command {
     /// The device's work, which any thread may run.
     Device(Box<dyn FnOnce() + Send>),
+    /// The device's work, which may be brief. See [`Command::attempt`].
+    Attempt(Box<dyn FnMut(Time) -> bool + Send>),
     /// The program's callback, which as in HIP never runs on one of the program's threads.
     Host(Box<dyn FnOnce() + Send>),
 }
@@ -36,6 +51,25 @@ impl Command {
     /// A command that does `work` on the device.
     pub fn device(work: impl FnOnce() + Send + 'static) -> Self {
         Self::Device(Box::new(work))
+    }
+
+    /// A command that a poll may run. `work` says whether it has finished; if [`Time::Brief`] was
+    /// too little, it is called once more, with [`Time::Unlimited`].
+    pub fn attempt(work: impl FnMut(Time) -> bool + Send + 'static) -> Self {
+        Self::Attempt(Box::new(work))
+    }
+
+    /// Runs the command, and returns what is left of it.
+    fn run(self, time: Time) -> Option<Self> {
+        match self {
+            Self::Attempt(mut work) => {
+                (!work(time)).then(|| Self::device(move || _ = work(Time::Unlimited)))
+            }
+            Self::Device(work) | Self::Host(work) => {
+                work();
+                None
+            }
+        }
     }
 }
 
@@ -71,6 +105,8 @@ struct State {
     running: bool,
     /// The queue's thread will not look for work unless it is woken.
     asleep: bool,
+    /// Somebody needs the queue's thread to run the commands now.
+    called: bool,
     closed: bool,
 }
 
@@ -97,10 +133,22 @@ impl Queue {
         let urgent = matches!(command, Command::Host(_));
         state.commands.push_back(command);
         state.submitted += 1;
-        if (state.asleep || urgent) && !state.running {
+        if urgent {
             self.0.wake(&mut state);
+        } else if std::mem::take(&mut state.asleep) {
+            self.0.work.notify_one();
         }
         state.submitted
+    }
+
+    /// Whether `position` has been reached. If not, the queue is made to get on with it.
+    pub fn poll(&self, position: u64) -> bool {
+        self.0.poll(position)
+    }
+
+    /// Blocks until `position` is reached.
+    pub fn wait(&self, position: u64) {
+        self.0.wait(position);
     }
 
     /// The fence at `position`, unless the queue has already passed it.
@@ -123,20 +171,12 @@ impl Drop for Queue {
 impl Fence {
     /// Whether the fence has been reached. If not, the queue is made to get on with it.
     pub fn poll(&self) -> bool {
-        if self.queue.passed(self.position) {
-            return true;
-        }
-        let mut state = self.queue.state.lock();
-        if !state.running {
-            self.queue.wake(&mut state);
-        }
-        false
+        self.queue.poll(self.position)
     }
 
     /// Blocks until the fence is reached.
     pub fn wait(&self) {
-        self.queue
-            .reach(&mut self.queue.state.lock(), self.position);
+        self.queue.wait(self.position);
     }
 }
 
@@ -146,37 +186,82 @@ impl Shared {
     }
 
     fn wake(&self, state: &mut State) {
-        state.asleep = false;
+        (state.asleep, state.called) = (false, true);
         self.work.notify_one();
+    }
+
+    fn poll(&self, position: u64) -> bool {
+        if self.passed(position) {
+            return true;
+        }
+        let state = &mut self.state.lock();
+        let (mut ran, mut since) = (0, None);
+        while !self.passed(position) && !state.running {
+            if !matches!(state.commands.front(), Some(Command::Attempt(_))) {
+                self.wake(state);
+                break;
+            }
+            self.run_next(state, Time::Brief);
+            ran += 1;
+            if ran % POLL_STRIDE == 0
+                && since.get_or_insert_with(Instant::now).elapsed() > POLL_TIME
+            {
+                break;
+            }
+        }
+        if ran > 0 {
+            self.leave(state);
+        }
+        self.passed(position)
+    }
+
+    fn wait(&self, position: u64) {
+        if !self.passed(position) {
+            self.reach(&mut self.state.lock(), position);
+        }
     }
 
     fn reach(&self, state: &mut MutexGuard<State>, position: u64) {
         while !self.passed(position) {
-            if !state.running && matches!(state.commands.front(), Some(Command::Device(_))) {
-                self.run_next(state);
-                continue;
-            }
             if !state.running {
+                if !matches!(state.commands.front(), Some(Command::Host(_))) {
+                    self.run_next(state, Time::Unlimited);
+                    continue;
+                }
                 self.wake(state);
             }
             state.awaited = Some(state.awaited.map_or(position, |other| other.min(position)));
             self.progress.wait(state);
         }
-        if !state.running && (state.closed || !state.commands.is_empty()) {
+        self.leave(state);
+    }
+
+    /// Leaves the remaining commands to the queue's thread: at once if anybody is held up by them,
+    /// and otherwise at one of its ticks.
+    fn leave(&self, state: &mut State) {
+        let remain = !state.commands.is_empty();
+        let needed = state.asleep || state.called || state.awaited.is_some();
+        if !state.running && (state.closed || remain && needed) {
             self.wake(state);
         }
     }
 
-    fn run_next(&self, state: &mut MutexGuard<State>) {
-        let Some(Command::Device(work) | Command::Host(work)) = state.commands.pop_front() else {
+    fn run_next(&self, state: &mut MutexGuard<State>, time: Time) {
+        let Some(command) = state.commands.pop_front() else {
             return;
         };
         state.running = true;
-        if MutexGuard::unlocked(state, || catch_unwind(AssertUnwindSafe(work))).is_err() {
+        let run = AssertUnwindSafe(|| command.run(time));
+        let Ok(rest) = MutexGuard::unlocked(state, || catch_unwind(run)) else {
             crate::abort::internal("a queued command panicked");
-        }
+        };
         state.running = false;
-        let completed = self.completed.fetch_add(1, Ordering::Release) + 1;
+        if let Some(rest) = rest {
+            state.commands.push_front(rest);
+            return self.wake(state);
+        }
+        let completed = self.completed.load(Ordering::Relaxed) + 1;
+        self.completed.store(completed, Ordering::Release);
         if state.awaited.take_if(|at| *at <= completed).is_some() {
             self.progress.notify_all();
         }
@@ -184,22 +269,28 @@ impl Shared {
 
     fn serve(&self) {
         let mut state = self.state.lock();
-        let mut idle_ticks = 0;
+        // What had been submitted when the last tick began.
+        let (mut due, mut idle_ticks) = (0, 0);
         loop {
-            while !state.running && !state.commands.is_empty() {
-                self.run_next(&mut state);
+            // Fresh work that may be brief is left to its submitter, who is likely to ask for it.
+            let is_long = !matches!(state.commands.front(), Some(Command::Attempt(_)));
+            if state.called || state.closed || is_long || !self.passed(due) {
+                while !state.running && !state.commands.is_empty() {
+                    self.run_next(&mut state, Time::Unlimited);
+                }
+                state.called &= !state.commands.is_empty();
             }
             if state.closed && state.commands.is_empty() {
                 return;
             }
-            let submitted = state.submitted;
+            due = state.submitted;
             if idle_ticks < IDLE_TICKS {
                 self.work.wait_for(&mut state, TICK);
             } else {
                 state.asleep = true;
                 self.work.wait(&mut state);
             }
-            let quiet = state.submitted == submitted;
+            let quiet = state.submitted == due && (state.running || state.commands.is_empty());
             idle_ticks = if quiet { idle_ticks + 1 } else { 0 };
         }
     }
@@ -222,13 +313,19 @@ mod tests {
                     let done = Arc::new(AtomicU64::new(0));
                     for index in 0..EACH {
                         let counter = Arc::clone(&done);
-                        let work = Box::new(move || {
+                        let work = move || {
                             assert_eq!(counter.fetch_add(1, Ordering::Relaxed), index);
-                        });
+                        };
                         let position = queue.submit(match random.u8(..50) {
-                            0 => Command::Host(work),
-                            _ => Command::Device(work),
+                            0 => Command::Host(Box::new(work)),
+                            1 => Command::device(work),
+                            kind => Command::attempt(move |time| {
+                                (kind > 3 || time == Time::Unlimited).then(&work).is_some()
+                            }),
                         });
+                        if random.u8(..20) == 0 && queue.poll(position) {
+                            assert_eq!(done.load(Ordering::Relaxed), index + 1);
+                        }
                         if random.u16(..700) == 0 || index == EACH - 1 {
                             queue.pending(position).inspect(|fence| fence.wait());
                             assert_eq!(done.load(Ordering::Relaxed), index + 1);
@@ -246,7 +343,21 @@ mod tests {
             std::thread::sleep(TICK);
         }
         let (sender, receiver) = mpsc::channel();
-        queue.submit(Command::device(move || sender.send(()).unwrap()));
+        queue.submit(Command::attempt(move |_| sender.send(()).is_ok()));
         receiver.recv_timeout(Duration::from_secs(60)).unwrap();
+    }
+
+    #[test]
+    fn a_poll_runs_brief_work_itself_and_leaves_the_rest() {
+        // With no thread of its own, the queue moves only by what the test does.
+        let queue = Queue(Arc::default());
+        let brief = queue.submit(Command::attempt(|_| true));
+        let long = queue.submit(Command::attempt(|time| time == Time::Unlimited));
+        assert!(queue.poll(brief));
+        assert!(!queue.0.state.lock().called);
+        assert!(!queue.poll(long) && !queue.poll(long));
+        assert!(queue.0.state.lock().called);
+        queue.wait(long);
+        assert!(queue.poll(long));
     }
 }

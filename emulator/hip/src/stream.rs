@@ -12,7 +12,7 @@ use telewarp_gfx942::ComputeUnits;
 
 use crate::device::Device;
 use crate::error::{Result, valid};
-use crate::queue::{Command, Fence, Queue};
+use crate::queue::{Command, Fence, Queue, Time};
 
 /// The priority of the most urgent streams.
 pub const HIGH_PRIORITY: i32 = -1;
@@ -77,8 +77,11 @@ impl Streams {
 
     /// Waits for the null stream and the blocking streams.
     pub fn synchronize_blocking(&self) {
-        let fences = self.pending(|kind| kind != Kind::NonBlocking);
-        fences.iter().for_each(Fence::wait);
+        self.blocking().iter().for_each(Fence::wait);
+    }
+
+    fn blocking(&self) -> Vec<Fence> {
+        self.pending(|kind| kind != Kind::NonBlocking)
     }
 }
 
@@ -134,7 +137,12 @@ impl Stream {
 
     /// Makes the stream's later commands wait for `fence`.
     pub fn wait_for(&self, fence: Fence) {
-        self.append(Command::device(move || fence.wait()));
+        self.append(Command::attempt(move |time| {
+            if time == Time::Unlimited {
+                fence.wait();
+            }
+            fence.poll()
+        }));
     }
 
     /// The end of the stream's work so far, unless that is all complete.
@@ -144,18 +152,17 @@ impl Stream {
 
     /// Whether all work so far is complete.
     pub fn query(&self) -> bool {
-        self.outstanding().iter().all(Fence::poll)
+        match self.kind {
+            Kind::Null => self.device.streams.blocking().iter().all(Fence::poll),
+            _ => self.queue.poll(self.last.load(Ordering::Acquire)),
+        }
     }
 
     /// Waits for all work so far.
     pub fn synchronize(&self) {
-        self.outstanding().iter().for_each(Fence::wait);
-    }
-
-    fn outstanding(&self) -> Vec<Fence> {
         match self.kind {
-            Kind::Null => (self.device.streams).pending(|kind| kind != Kind::NonBlocking),
-            _ => self.pending().into_iter().collect(),
+            Kind::Null => self.device.streams.synchronize_blocking(),
+            _ => self.queue.wait(self.last.load(Ordering::Acquire)),
         }
     }
 

@@ -20,6 +20,10 @@ const STAGED_BYTES: u64 = 1 << 20;
 /// From this size on, memory is zeroed without being written, so that it takes none of the host's.
 const DISCARDED_BYTES: u64 = 2 << 20;
 
+/// The most bytes, and the most rows, of a transfer that a poll may run.
+const BRIEF_BYTES: u64 = 64 << 10;
+const BRIEF_ROWS: u64 = 1024;
+
 /// Whether the program called the `Async` form.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -63,6 +67,17 @@ impl Rows {
 
     fn is_empty(self) -> bool {
         self.width == 0 || self.height == 0
+    }
+
+    /// A command that does `work`, whose length is that of a pass over these rows.
+    fn command(self, work: impl Fn() + Send + 'static) -> Command {
+        if self.height > BRIEF_ROWS || self.width.saturating_mul(self.height) > BRIEF_BYTES {
+            return Command::device(work);
+        }
+        Command::attempt(move |_| {
+            work();
+            true
+        })
     }
 
     fn span(self) -> Span {
@@ -135,7 +150,7 @@ pub unsafe fn copy(
             .to_vec()
     });
     let device = stream.device;
-    stream.submit(Command::device(move || {
+    stream.submit(target.command(move || {
         let view = hip.memory.view(Viewer::Transfers);
         for (rows, place, needs) in [
             (source, from, Access::Read),
@@ -179,7 +194,7 @@ pub fn fill<const N: usize>(
     let located = target.locate(hip, Access::ReadWrite)?;
     let located = located.ok_or(Error::InvalidValue)?;
     let device = stream.device;
-    stream.submit(Command::device(move || {
+    stream.submit(target.command(move || {
         let view = hip.memory.view(Viewer::Transfers);
         target.touch(&view, device, Access::ReadWrite);
         let is_large = target.height == 1 && target.width >= DISCARDED_BYTES;

@@ -10,16 +10,17 @@ mod pool;
 mod workgroup;
 
 use std::cell::Cell;
+use std::mem;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use plan::Plan;
+use plan::{Plan, Segment};
 use workgroup::Workgroup;
 
 use crate::lanes;
 use crate::wave::Buffers;
-use crate::{ComputeUnits, Counts, Device, Fault};
+use crate::{AddressSpace, ComputeUnits, Counts, Device, Fault, Kernel, Launch};
 
 /// Turns that each of a workgroup's waves has before the next resident workgroup's.
 const WORKGROUP_ROUNDS: u32 = 32;
@@ -36,35 +37,60 @@ struct Workbench {
     /// The first `resident` are running, and the rest are spare.
     workgroups: Vec<Workgroup>,
     resident: usize,
+    segment: Segment,
 }
 
+thread_local!(static KEPT: Cell<Option<Box<Workbench>>> = const { Cell::new(None) });
+
 impl Workbench {
-    fn with<R>(work: impl FnOnce(&mut Self) -> R) -> R {
-        thread_local!(static KEPT: Cell<Option<Workbench>> = const { Cell::new(None) });
+    fn take() -> Box<Self> {
         // A dispatch from an exit handler finds the thread's storage already gone.
-        let mut bench = KEPT
-            .try_with(Cell::take)
-            .ok()
-            .flatten()
-            .unwrap_or_else(|| Self {
+        let kept = KEPT.try_with(Cell::take).ok().flatten();
+        kept.unwrap_or_else(|| {
+            Box::new(Self {
                 buffers: Buffers::new(),
                 workgroups: Vec::new(),
                 resident: 0,
-            });
-        let result = work(&mut bench);
+                segment: Segment::default(),
+            })
+        })
+    }
+
+    fn keep(mut self: Box<Self>) {
         let mut waves = 0;
-        bench.workgroups.retain(|workgroup| {
+        self.workgroups.retain(|workgroup| {
             waves += workgroup.capacity();
             waves <= SPARE_WAVES
         });
-        bench.resident = 0;
-        _ = KEPT.try_with(|kept| kept.set(Some(bench)));
-        result
+        self.resident = 0;
+        _ = KEPT.try_with(|kept| kept.set(Some(self)));
     }
+}
+
+/// How far [`Device::start`] got with a dispatch.
+pub enum Started {
+    /// The kernel has ended.
+    Done(Counts),
+    /// It has more to do.
+    Paused(Box<Paused>),
+}
+
+/// A dispatch that has begun, and that any thread may finish.
+pub struct Paused {
+    device: Device,
+    kernel: Kernel,
+    /// Without its arguments, which are in the workbench's segment.
+    launch: Launch<'static>,
+    progress: Progress,
+    bench: Box<Workbench>,
 }
 
 struct Dispatch<'a> {
     plan: &'a Plan<'a>,
+    progress: &'a Progress,
+}
+
+struct Progress {
     /// The next workgroup to start.
     next: AtomicU64,
     /// Resident workgroups on each compute unit.
@@ -74,32 +100,86 @@ struct Dispatch<'a> {
     fault: OnceLock<Fault>,
 }
 
-pub fn run(plan: &Plan<'_>) -> Result<Counts, Fault> {
-    let dispatch = Dispatch {
-        plan,
+/// Runs a dispatch on this thread alone, for about [`SOLO_INSTRUCTIONS`].
+pub fn start(
+    device: &Device,
+    kernel: &Kernel,
+    launch: &Launch<'_>,
+    memory: &AddressSpace,
+) -> Result<Started, Fault> {
+    let mut bench = Workbench::take();
+    let mut plan = Plan::new(
+        device,
+        kernel,
+        launch,
+        memory,
+        mem::take(&mut bench.segment),
+    )?;
+    plan.prepare()?;
+    let progress = Progress {
         next: AtomicU64::new(0),
         load: [const { AtomicU32::new(0) }; _],
         units_used: AtomicU64::new(0),
         executed: AtomicU64::new(0),
         fault: OnceLock::new(),
     };
-    Workbench::with(|bench| {
-        if !dispatch.work(bench, 1, SOLO_INSTRUCTIONS) {
-            let work = |bench: &mut Workbench| _ = dispatch.work(bench, WORKGROUP_ROUNDS, u64::MAX);
-            let helpers = dispatch.unstarted().min(plan.device.threads as u64 - 1) as usize;
-            pool::share(helpers, &|| Workbench::with(work), || work(bench));
-        }
-    });
-    let counts = Counts {
-        wave_instructions: dispatch.executed.into_inner(),
-        compute_units: ComputeUnits(dispatch.units_used.into_inner()),
-    };
-    dispatch.fault.into_inner().map_or(Ok(counts), Err)
+    let done = Dispatch {
+        plan: &plan,
+        progress: &progress,
+    }
+    .work(&mut bench, 1, SOLO_INSTRUCTIONS);
+    bench.segment = plan.segment;
+    if done {
+        bench.keep();
+        return progress.outcome().map(Started::Done);
+    }
+    Ok(Started::Paused(Box::new(Paused {
+        device: device.clone(),
+        kernel: kernel.clone(),
+        launch: Launch {
+            arguments: &[],
+            ..*launch
+        },
+        progress,
+        bench,
+    })))
+}
+
+impl Paused {
+    /// Runs the kernel to its end, on all cores. `memory` is what it started with.
+    pub fn finish(self, memory: &AddressSpace) -> Result<Counts, Fault> {
+        let (mut bench, progress) = (self.bench, &self.progress);
+        let segment = mem::take(&mut bench.segment);
+        let plan = &Plan::new(&self.device, &self.kernel, &self.launch, memory, segment)?;
+        let dispatch = Dispatch { plan, progress };
+        let work = |bench: &mut Workbench| _ = dispatch.work(bench, WORKGROUP_ROUNDS, u64::MAX);
+        let help = || {
+            let mut bench = Workbench::take();
+            work(&mut bench);
+            bench.keep();
+        };
+        let helpers = dispatch.unstarted().min(plan.device.threads as u64 - 1) as usize;
+        pool::share(helpers, &help, || work(&mut bench));
+        bench.keep();
+        self.progress.outcome()
+    }
+}
+
+impl Progress {
+    fn outcome(self) -> Result<Counts, Fault> {
+        let counts = Counts {
+            wave_instructions: self.executed.into_inner(),
+            compute_units: ComputeUnits(self.units_used.into_inner()),
+        };
+        self.fault.into_inner().map_or(Ok(counts), Err)
+    }
 }
 
 impl Dispatch<'_> {
     fn unstarted(&self) -> u64 {
-        self.plan.workgroups.saturating_sub(self.next.load(Relaxed))
+        self.plan
+            .workgroups
+            .saturating_sub(self.progress.next.load(Relaxed))
     }
 
     /// Starts the next workgroup on this thread, if there is one and a compute unit has room.
@@ -110,23 +190,23 @@ impl Dispatch<'_> {
             workgroups,
             ..
         } = *self.plan;
-        let next = Some(self.next.load(Relaxed)).filter(|&next| next < workgroups)?;
+        let next = Some(self.progress.next.load(Relaxed)).filter(|&next| next < workgroups)?;
         let preferred = (next % u64::from(units.count_ones())) as usize;
         let reserve = |load: u32| (load < occupancy).then_some(load + 1);
         let unit = (lanes::active(units)
             .skip(preferred)
             .chain(lanes::active(units)))
         .find(|&unit| {
-            self.load[unit]
+            self.progress.load[unit]
                 .try_update(Relaxed, Relaxed, reserve)
                 .is_ok()
         })?;
-        let number = self.next.fetch_add(1, Relaxed);
+        let number = self.progress.next.fetch_add(1, Relaxed);
         if number >= workgroups {
             return None;
         }
-        if self.units_used.load(Relaxed) >> unit & 1 == 0 {
-            self.units_used.fetch_or(1 << unit, Relaxed);
+        if self.progress.units_used.load(Relaxed) >> unit & 1 == 0 {
+            self.progress.units_used.fetch_or(1 << unit, Relaxed);
         }
         if bench.resident == bench.workgroups.len() {
             bench.workgroups.push(Workgroup::default());
@@ -146,7 +226,7 @@ impl Dispatch<'_> {
                     self.admit(bench);
                 }
             }
-            if bench.resident == 0 || self.fault.get().is_some() {
+            if bench.resident == 0 || self.progress.fault.get().is_some() {
                 break true;
             }
             if executed >= limit {
@@ -154,14 +234,14 @@ impl Dispatch<'_> {
             }
             let (resident, before) = (bench.resident, executed);
             if let Err(fault) = self.round(bench, rounds, &mut executed) {
-                _ = self.fault.set(fault);
+                _ = self.progress.fault.set(fault);
             }
             stalled = bench.resident == resident && rounds == WORKGROUP_ROUNDS;
             if stalled && executed - before < WAITING_INSTRUCTIONS * resident as u64 {
                 std::thread::yield_now();
             }
         };
-        self.executed.fetch_add(executed, Relaxed);
+        self.progress.executed.fetch_add(executed, Relaxed);
         done
     }
 
@@ -170,7 +250,7 @@ impl Dispatch<'_> {
         for index in (0..bench.resident).rev() {
             let workgroup = &mut bench.workgroups[index];
             if workgroup.run(self.plan, &mut bench.buffers, rounds, executed)? {
-                self.load[workgroup.unit as usize].fetch_sub(1, Relaxed);
+                self.progress.load[workgroup.unit as usize].fetch_sub(1, Relaxed);
                 bench.resident -= 1;
                 bench.workgroups.swap(index, bench.resident);
             }

@@ -39,26 +39,42 @@ pub struct Plan<'a> {
     memory: &'a AddressSpace,
     scratch_size: u32,
     entry: usize,
+    pub segment: Segment,
+}
+
+/// What waves are told about their dispatch. They hold its address, so it lasts as long as they do.
+#[derive(Default)]
+pub struct Segment {
     /// The dispatch packet, then the arguments.
-    segment: Vec<Line>,
+    lines: Vec<Line>,
     user_sgprs: [u32; MAX_USER_SGPRS],
 }
 
-fn check(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), FaultKind> {
+fn refusal(kernel: &Kernel, kind: FaultKind) -> Fault {
+    Fault {
+        kind,
+        kernel: kernel.name().into(),
+        pc: None,
+    }
+}
+
+fn check(kernel: &Kernel, holds: bool, complaint: impl FnOnce() -> String) -> Result<(), Fault> {
     if holds {
         Ok(())
     } else {
-        Err(FaultKind::InvalidLaunch(complaint()))
+        Err(refusal(kernel, FaultKind::InvalidLaunch(complaint())))
     }
 }
 
 impl<'a> Plan<'a> {
+    /// Checks a launch's shape. `segment` is that of a paused dispatch, or else must be prepared.
     pub fn new(
         device: &'a Device,
         kernel: &'a Kernel,
         launch: &'a Launch<'a>,
         memory: &'a AddressSpace,
-    ) -> Result<Self, FaultKind> {
+        segment: Segment,
+    ) -> Result<Self, Fault> {
         let Launch { grid, block, .. } = *launch;
         let product = |sizes: [u32; 3]| {
             sizes
@@ -68,15 +84,15 @@ impl<'a> Plan<'a> {
         };
         let (workgroups, lanes) = (product(grid), product(block));
         let most = kernel.max_flat_workgroup_size().min(MAX_WORKGROUP_SIZE);
-        check((1..=most.into()).contains(&lanes), || {
+        check(kernel, (1..=most.into()).contains(&lanes), || {
             format!("a workgroup of {block:?} lanes, where the kernel takes 1 to {most}")
         })?;
         let fits = (0..3).all(|axis| grid[axis].checked_mul(block[axis]).is_some());
-        check(workgroups > 0 && fits, || {
+        check(kernel, workgroups > 0 && fits, || {
             format!("{grid:?} workgroups of {block:?} lanes; each axis takes 1 to 2^32 - 1 lanes")
         })?;
         let lds_size = kernel.lds_size().saturating_add(launch.dynamic_lds);
-        check(lds_size <= LDS_SIZE, || {
+        check(kernel, lds_size <= LDS_SIZE, || {
             format!("{lds_size} bytes of LDS, of {LDS_SIZE} at most")
         })?;
         let stack = if kernel.uses_dynamic_stack() {
@@ -85,19 +101,15 @@ impl<'a> Plan<'a> {
             0
         };
         let scratch_size = kernel.scratch_size().max(stack);
-        check(scratch_size <= MAX_SCRATCH_SIZE, || {
+        check(kernel, scratch_size <= MAX_SCRATCH_SIZE, || {
             format!("{scratch_size} bytes of scratch a lane, of {MAX_SCRATCH_SIZE} at most")
         })?;
-        let (given, wanted) = (launch.arguments.len(), kernel.explicit_size() as usize);
-        check(given >= wanted, || {
-            format!("{given} bytes of arguments; the kernel takes {wanted}")
-        })?;
         let units = launch.compute_units.0 & u64::MAX >> (u64::BITS - device.units);
-        check(units != 0, || {
+        check(kernel, units != 0, || {
             "its mask has none of the device's compute units".into()
         })?;
         let occupancy = kernel.occupancy(lanes as u32, launch.dynamic_lds);
-        check(occupancy > 0, || {
+        check(kernel, occupancy > 0, || {
             format!("a compute unit lacks the registers for {lanes} lanes")
         })?;
 
@@ -112,8 +124,7 @@ impl<'a> Plan<'a> {
             .base
             .wrapping_add(descriptor.entry)
             .wrapping_add(skip);
-        let size = PACKET_SIZE + kernel.kernarg_size() as usize;
-        let mut plan = Self {
+        Ok(Self {
             device,
             program,
             allocated: descriptor.allocated(),
@@ -126,26 +137,39 @@ impl<'a> Plan<'a> {
             launch,
             memory,
             scratch_size: scratch_size.next_multiple_of(SCRATCH_GRANULE),
-            entry: program.find(entry)?,
-            segment: vec![Line(Default::default()); size.div_ceil(size_of::<Line>())],
-            user_sgprs: [GARBAGE; _],
-        };
-        plan.write_packet(lds_size);
-        plan.write_arguments(&launch.arguments[..wanted]);
-        plan.set_user_sgprs();
-        Ok(plan)
+            entry: program.find(entry).map_err(|kind| refusal(kernel, kind))?,
+            segment,
+        })
+    }
+
+    /// Fills the segment from the launch's arguments.
+    pub fn prepare(&mut self) -> Result<(), Fault> {
+        let (kernel, launch) = (self.kernel, self.launch);
+        let (given, wanted) = (launch.arguments.len(), kernel.explicit_size() as usize);
+        check(kernel, given >= wanted, || {
+            format!("{given} bytes of arguments; the kernel takes {wanted}")
+        })?;
+        let size = PACKET_SIZE + kernel.kernarg_size() as usize;
+        self.segment.lines.clear();
+        (self.segment.lines).resize(size.div_ceil(size_of::<Line>()), Line(Default::default()));
+        self.segment.user_sgprs = [GARBAGE; _];
+        self.write_packet(kernel.lds_size() + launch.dynamic_lds);
+        self.write_arguments(&launch.arguments[..wanted]);
+        self.set_user_sgprs();
+        Ok(())
     }
 
     fn packet_address(&self) -> u64 {
-        self.segment.as_ptr() as u64
+        self.segment.lines.as_ptr() as u64
     }
 
     fn bytes(&mut self) -> &mut [u8] {
-        let len = size_of_val(self.segment.as_slice());
+        let len = size_of_val(self.segment.lines.as_slice());
         // SAFETY: a line is nothing but bytes, and the borrow of `self` covers the result.
-        unsafe { std::slice::from_raw_parts_mut(self.segment.as_mut_ptr().cast(), len) }
+        unsafe { std::slice::from_raw_parts_mut(self.segment.lines.as_mut_ptr().cast(), len) }
     }
 
+    #[inline(always)]
     fn put(&mut self, offset: usize, size: usize, value: u64) {
         let size = size.min(size_of::<u64>());
         self.bytes()[offset..][..size].copy_from_slice(&value.to_le_bytes()[..size]);
@@ -223,18 +247,19 @@ impl<'a> Plan<'a> {
         let dwords = wanted.flat_map(|(_, (value, dwords))| {
             (0..dwords).map(move |n| value.unbounded_shr(32 * n) as u32)
         });
-        let arguments = self.segment[1..].iter().flat_map(|line| &line.0);
+        let arguments = self.segment.lines[1..].iter().flat_map(|line| &line.0);
         let preload = descriptor.preloaded();
         let preloaded = arguments.skip(preload.start).take(preload.len());
         let values = dwords.chain(preloaded.map(|bytes| u32::from_le_bytes(*bytes)));
-        self.user_sgprs
+        self.segment
+            .user_sgprs
             .iter_mut()
             .zip(values)
             .for_each(|(register, value)| *register = value);
     }
 
     pub fn global(&self) -> Global<'_> {
-        let len = size_of_val(self.segment.as_slice()) as u64;
+        let len = size_of_val(self.segment.lines.as_slice()) as u64;
         let arguments = Mapping {
             start: self.packet_address(),
             len,
@@ -267,7 +292,7 @@ impl<'a> Plan<'a> {
         wave.hardware_id = (slot / 4) | (slot % 4) << 4 | (unit % 16) << 8 | (unit / 16) << 13;
 
         let user_sgprs = (rsrc2 >> 1 & 31) as usize;
-        wave.scalar[..user_sgprs].copy_from_slice(&self.user_sgprs[..user_sgprs]);
+        wave.scalar[..user_sgprs].copy_from_slice(&self.segment.user_sgprs[..user_sgprs]);
         let [width, height, _] = self.launch.grid.map(u64::from);
         let (row, info) = (
             workgroup / width,

@@ -7,6 +7,7 @@ use std::iter::repeat_n;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::slice;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Address, Span};
 use crate::error::{Error, Result, require};
@@ -16,11 +17,15 @@ pub const PAGE: u64 = 4096;
 
 /// Garbage is mapped in pieces of this size, each one of the process's 65,530 mappings.
 const TILE: u64 = 8 << 20;
+/// A process's first garbage comes in smaller pieces, so that a small one holds little noise.
+const SMALL_TILE: u64 = 512 << 10;
+const SMALL_TILED_BYTES: u64 = 512 << 20;
 /// Garbage repeats at this interval.
 const NOISE: usize = 64 << 10;
 
 /// A file of noise. New memory is a private mapping of it, which costs nothing until it is written.
 static GARBAGE: LazyLock<Result<File>> = LazyLock::new(|| memory_file(&[], TILE));
+static SMALL_GARBAGE: LazyLock<Result<File>> = LazyLock::new(|| memory_file(&[], SMALL_TILE));
 
 /// A file in memory that starts with `contents` and has garbage from there to `len`.
 pub fn memory_file(contents: &[u8], len: u64) -> Result<File> {
@@ -83,9 +88,17 @@ impl Pages {
 
     /// Puts new memory, which reads as garbage, at `span`.
     pub fn fill_with_garbage(&self, span: Span) -> Result {
-        let file = GARBAGE.as_ref().map_err(|&error| error)?;
-        (0..span.len).step_by(TILE as usize).try_for_each(|offset| {
-            let tile = Span::new(span.start + offset, TILE.min(span.len - offset));
+        static FILLED: AtomicU64 = AtomicU64::new(0);
+        let filled = FILLED
+            .fetch_add(span.len, Ordering::Relaxed)
+            .saturating_add(span.len);
+        let (file, size) = match filled <= SMALL_TILED_BYTES {
+            true => (&SMALL_GARBAGE, SMALL_TILE),
+            false => (&GARBAGE, TILE),
+        };
+        let file = file.as_ref().map_err(|&error| error)?;
+        (0..span.len).step_by(size as usize).try_for_each(|offset| {
+            let tile = Span::new(span.start + offset, size.min(span.len - offset));
             self.replace(tile, libc::MAP_PRIVATE, file.as_raw_fd())
         })
     }

@@ -95,6 +95,23 @@ CASE(kernels_in_two_streams_run_together) {
     EQUAL(*flag, 1);
 }
 
+CASE(a_query_returns_from_a_kernel_that_it_started_and_that_waits) {
+    hipStream_t stream = new_stream(hipStreamNonBlocking);
+    hipFunction_t await_flag = kernel("await_flag"), increment = kernel("increment");
+    atomic_int *flag = pinned_zeros(4), *counter = pinned_zeros(4);
+    for (int round = 0; round < 50; round++) {
+        *flag = 0;
+        run_on(await_flag, stream, flag);
+        run_on(increment, stream, counter);
+        for (int i = 0; i < 3; i++) EQUAL(hipStreamQuery(stream), hipErrorNotReady);
+        EQUAL(*counter, round);
+        *flag = 1;
+        while (hipStreamQuery(stream) == hipErrorNotReady) usleep(50);
+        EQUAL(*counter, round + 1);
+    }
+    OK(hipStreamDestroy(stream));
+}
+
 CASE(a_kernel_reaches_a_peer_once_allowed) {
     OK(hipSetDevice(1));
     void *remote = device_memory(4);
