@@ -31,11 +31,11 @@ pub fn check(function: &str, status: hipError_t) -> Result<(), Failure> {
     Err(kind.because(format_args!("{function} failed with {name}")))
 }
 
-/// Reads the outcome of a query about whether work is done.
-pub fn is_done(outcome: Result<(), Failure>) -> Result<bool, Failure> {
-    match outcome {
-        Err(failure) if failure.kind == FailureKind::NOT_READY => Ok(false),
-        other => other.map(|()| true),
+/// Reads the status of a query about whether work is done. A no makes no message: callers poll.
+pub fn is_done(function: &str, status: hipError_t) -> Result<bool, Failure> {
+    match status {
+        hipError_t::hipErrorNotReady => Ok(false),
+        _ => check(function, status).map(|()| true),
     }
 }
 

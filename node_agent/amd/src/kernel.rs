@@ -1,10 +1,9 @@
 //! Kernels: translated by the agent, a variant at a time, then loaded and launched through HIP.
 
-use std::collections::HashMap;
+use std::cell::RefCell;
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::RwLock;
 use telewarp_protocol::command::{KernelFacts, Launch, LoadKernel};
 use telewarp_protocol::handle::Address;
 use telewarp_protocol::{Failure, FailureKind};
@@ -39,7 +38,33 @@ pub struct Module {
 pub struct Kernel {
     module: Arc<Module>,
     name: String,
-    variants: RwLock<HashMap<Options, Arc<Variant>>>,
+    variants: Variants,
+}
+
+/// A list that only grows, so launches read it without a lock. A kernel has a few variants at most.
+#[derive(Default)]
+struct Variants(OnceLock<Box<(Options, Variant, Variants)>>);
+
+impl Variants {
+    fn get(&self, options: Options) -> Option<&Variant> {
+        let mut entries = std::iter::successors(self.0.get(), |entry| entry.2.0.get());
+        entries
+            .find(|entry| entry.0 == options)
+            .map(|entry| &entry.1)
+    }
+
+    /// Adds a variant, unless another thread has been quicker.
+    fn insert(&self, options: Options, variant: Variant) -> &Variant {
+        let (mut list, mut new) = (self, Box::new((options, variant, Self::default())));
+        loop {
+            let refused = list.0.set(new).err();
+            let (key, found, rest) = &**list.0.wait();
+            match refused {
+                Some(refused) if *key != options => (list, new) = (rest, refused),
+                _ => return found,
+            }
+        }
+    }
 }
 
 /// One code object, loaded.
@@ -61,7 +86,7 @@ impl Kernel {
         Self {
             module,
             name,
-            variants: RwLock::default(),
+            variants: Variants::default(),
         }
     }
 
@@ -97,7 +122,7 @@ impl Kernel {
     }
 
     pub fn is_ready(&self, launch: &Launch) -> bool {
-        let loaded = |options| self.variants.read().get(&options).cloned().ok_or(());
+        let loaded = |options| self.variants.get(options).ok_or(());
         let shape = (launch.grid, launch.block, launch.dynamic_shared_bytes);
         self.choose(shape, loaded).is_ok()
     }
@@ -115,11 +140,11 @@ impl Kernel {
 
     /// The variant for a grid, a block and dynamic shared memory, with its form and the least
     /// dynamic shared memory for which it would be chosen.
-    fn choose<E>(
+    fn choose<'a, E>(
         &self,
         (grid, block, shared_bytes): ([u32; 3], [u32; 3], u32),
-        get: impl Fn(Options) -> Result<Arc<Variant>, E>,
-    ) -> Result<(Arc<Variant>, Form, u32), E> {
+        get: impl Fn(Options) -> Result<&'a Variant, E>,
+    ) -> Result<(&'a Variant, Form, u32), E> {
         let mut options = Options::for_launch(self.module.target, block, shared_bytes);
         let mut lds_room = options.target.lds_bytes();
         if options.form != Form::SharedInMemory {
@@ -136,9 +161,9 @@ impl Kernel {
         Ok((get(options)?, options.form, lds_room + 1))
     }
 
-    fn variant(&self, options: Options) -> Result<Arc<Variant>, Failure> {
-        if let Some(variant) = self.variants.read().get(&options) {
-            return Ok(variant.clone());
+    fn variant(&self, options: Options) -> Result<&Variant, Failure> {
+        if let Some(variant) = self.variants.get(options) {
+            return Ok(variant);
         }
         let request = Translate {
             kernel: self.name.clone(),
@@ -153,13 +178,8 @@ impl Kernel {
         let digest = digest.get_or_init(|| Digest::of(text));
         let (info, code_object) = context.agent.translate(text, digest.0, request)?;
         let info = serde_json::from_str(&info).map_err(internal)?;
-        let variant = Arc::new(Variant::load(context.device, info, code_object)?);
-        Ok(self
-            .variants
-            .write()
-            .entry(options)
-            .or_insert(variant)
-            .clone())
+        let variant = Variant::load(context.device, info, code_object)?;
+        Ok(self.variants.insert(options, variant))
     }
 }
 
@@ -257,15 +277,21 @@ impl Variant {
                 }
                 return module.context.with_workspace(stream, |workspace| {
                     hidden.workspace = workspace;
-                    let arguments = abi::arguments(&launch.arguments, &hidden);
-                    self.dispatch_together(stream, [grid, block], lds_bytes, &arguments)
+                    with_arguments(&launch.arguments, &hidden, |arguments| {
+                        self.dispatch_together(stream, [grid, block], lds_bytes, arguments)
+                    })
                 });
             }
-            parts::cut(grid, largest).try_for_each(|part| {
-                hidden.first_block = part.first_block;
-                let arguments = abi::arguments(&launch.arguments, &hidden);
-                self.dispatch(stream, [part.extent, block], lds_bytes, &arguments)
-            })
+            let mut dispatch = |first_block, extent| {
+                hidden.first_block = first_block;
+                with_arguments(&launch.arguments, &hidden, |arguments| {
+                    self.dispatch(stream, [extent, block], lds_bytes, arguments)
+                })
+            };
+            if largest == grid {
+                return dispatch([0; 3], grid);
+            }
+            parts::cut(grid, largest).try_for_each(|part| dispatch(part.first_block, part.extent))
         };
         if form != Form::SharedInMemory {
             return in_parts(hidden, parts::largest(grid, block, u64::MAX), shared_bytes);
@@ -335,6 +361,15 @@ impl Variant {
             ))
         }
     }
+}
+
+/// Lends `launch` a kernel's whole argument, in a buffer that the thread keeps.
+fn with_arguments<T>(parameters: &[u8], hidden: &Hidden, launch: impl FnOnce(&[u8]) -> T) -> T {
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
+    BUFFER.with_borrow_mut(|buffer| {
+        abi::write_arguments(buffer, parameters, hidden);
+        launch(buffer)
+    })
 }
 
 fn internal(error: impl std::error::Error) -> Failure {

@@ -85,7 +85,9 @@ impl Stream {
 
     pub fn is_done(&self) -> Result<bool, Failure> {
         // SAFETY: the stream is alive.
-        hip::is_done(unsafe { call!(hipStreamQuery(self.enter()?)) })
+        hip::is_done("hipStreamQuery", unsafe {
+            hip::hipStreamQuery(self.enter()?)
+        })
     }
 
     pub fn record(&self, timed: bool) -> Result<Event, Failure> {
@@ -114,7 +116,7 @@ impl Event {
 
     pub fn is_done(&self) -> Result<bool, Failure> {
         // SAFETY: the event is alive.
-        hip::is_done(unsafe { call!(hipEventQuery(self.0.raw())) })
+        hip::is_done("hipEventQuery", unsafe { hip::hipEventQuery(self.0.raw()) })
     }
 
     pub fn milliseconds_since(&self, start: &Self) -> Result<f32, Failure> {

@@ -6,7 +6,7 @@
 mod format;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -24,7 +24,11 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Every ring of the process.
 #[derive(Default)]
-pub struct Rings(Mutex<Vec<Reader>>);
+pub struct Rings {
+    readers: Mutex<Vec<Reader>>,
+    /// Whether there has ever been a ring. Most programs have none, and every answer looks here.
+    used: AtomicBool,
+}
 
 /// A ring, which is read for as long as this lives.
 pub struct Listed {
@@ -63,14 +67,18 @@ impl Rings {
             ring: ring.clone(),
             read,
         };
-        self.0.lock().push(reader);
+        self.readers.lock().push(reader);
+        self.used.store(true, Ordering::Release);
         Ok(Listed { ring, rings })
     }
 }
 
 impl Output for Rings {
     fn drain(&self, how: Drain, sink: &mut dyn FnMut(Channel, &[u8])) {
-        for reader in self.0.lock().iter_mut() {
+        if !self.used.load(Ordering::Acquire) {
+            return;
+        }
+        for reader in self.readers.lock().iter_mut() {
             reader.drain(how, sink);
         }
     }
@@ -85,7 +93,7 @@ impl Listed {
 
 impl Drop for Listed {
     fn drop(&mut self) {
-        (self.rings.0.lock()).retain(|reader| !Arc::ptr_eq(&reader.ring, &self.ring));
+        (self.rings.readers.lock()).retain(|reader| !Arc::ptr_eq(&reader.ring, &self.ring));
     }
 }
 

@@ -91,8 +91,16 @@ pub fn argument_bytes(parameter_bytes: usize) -> usize {
 ///
 /// `parameters` must be [`Info::parameter_bytes`](crate::Info::parameter_bytes) long.
 pub fn arguments(parameters: &[u8], hidden: &Hidden) -> Vec<u8> {
-    let mut buffer = vec![0; argument_bytes(parameters.len())];
-    buffer[..parameters.len()].copy_from_slice(parameters);
+    let mut buffer = Vec::new();
+    write_arguments(&mut buffer, parameters, hidden);
+    buffer
+}
+
+/// Replaces the contents of `buffer` with what [`arguments`] returns.
+pub fn write_arguments(buffer: &mut Vec<u8>, parameters: &[u8], hidden: &Hidden) {
+    buffer.clear();
+    buffer.extend_from_slice(parameters);
+    buffer.resize(argument_bytes(parameters.len()), 0);
     let tail = &mut buffer[hidden_offset(parameters.len())..];
     let mut put = |at: usize, bytes: &[u8]| tail[at..at + bytes.len()].copy_from_slice(bytes);
     for (at, value) in [
@@ -121,5 +129,4 @@ pub fn arguments(parameters: &[u8], hidden: &Hidden) -> Vec<u8> {
     ] {
         put(at, axes.map(u32::to_le_bytes).as_flattened());
     }
-    buffer
 }
