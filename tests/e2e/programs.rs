@@ -62,6 +62,14 @@ fn callbench_checks_its_kernels() {
 }
 
 #[test]
+fn a_forked_child_is_told_once_why_it_is_refused() {
+    let mut command = run(&[], cc(&named("driver_contexts.c"), &[]));
+    let finished = Finished::from(command.arg("forked_child_is_refused"));
+    finished.success();
+    assert_eq!(finished.stderr.matches("was forked after").count(), 1);
+}
+
+#[test]
 fn the_example_matches_the_cpu() {
     let program = nvcc(Toolkit::Cuda13, &source("examples/mandelbrot.cu"), &[]);
     let finished = Finished::from(&mut run(&[], program));

@@ -4,7 +4,9 @@ pub mod journal;
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsFd;
 
 use parking_lot::Mutex;
 
@@ -19,6 +21,13 @@ pub fn say(message: impl Display) {
     let line = format!("telewarp: {message}").replace(char::is_control, " ") + "\n";
     // One write, so that threads do not interleave; a closed stderr is the program's business.
     let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+/// Writes one line in a forked child, where any lock may be held for good, even standard error's.
+pub(crate) fn say_without_locks(message: &str) {
+    let line = format!("telewarp: {message}\n");
+    let stderr = std::io::stderr().as_fd().try_clone_to_owned();
+    let _ = stderr.and_then(|stderr| File::from(stderr).write_all(line.as_bytes()));
 }
 
 /// Writes a line unless this process has written it before.
@@ -43,6 +52,9 @@ pub fn unsupported(what: impl Display) -> Error {
 /// Enters a call's failure in the [`journal`]. That work is not done yet is no failure.
 #[cold]
 pub fn failed(call: &str, error: Error) -> Error {
+    if error == Error::NotInitialized {
+        crate::process::explain_refusal();
+    }
     // Once the process exits, its listeners may be destroyed.
     if !matches!(error, Error::NotReady | Error::Deinitialized) {
         let (level, code) = (journal::Level::Error, error as u32);

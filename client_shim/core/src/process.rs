@@ -18,6 +18,9 @@ static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
 
 static EXITING: AtomicBool = AtomicBool::new(false);
 
+/// Whether this forked child has been told why its calls fail.
+static EXPLAINED: AtomicBool = AtomicBool::new(false);
+
 static PHASE: AtomicU8 = AtomicU8::new(RUNNING);
 const RUNNING: u8 = 0;
 const FORKED: u8 = 1;
@@ -39,6 +42,7 @@ pub fn init() -> Result {
 }
 
 /// The driver, once [`init`] has succeeded in this very process.
+#[inline]
 pub fn driver() -> Result<&'static Driver> {
     check_phase()?;
     let driver = DRIVER.get().ok_or(Error::NotInitialized)?;
@@ -49,6 +53,20 @@ pub fn driver() -> Result<&'static Driver> {
 /// good, so every call fails from now on. This is safe in a `pthread_atfork` handler.
 pub fn forked() {
     PHASE.store(FORKED, Ordering::Relaxed);
+    EXPLAINED.store(false, Ordering::Relaxed);
+}
+
+/// Says, once, why a forked child's call was refused. One that only exits is told nothing, though
+/// the destructors that it inherited make calls.
+pub(crate) fn explain_refusal() {
+    let is_child = PHASE.load(Ordering::Relaxed) == FORKED;
+    if is_child && !is_exiting() && !EXPLAINED.swap(true, Ordering::Relaxed) {
+        log::say_without_locks(
+            "this process was forked after its parent had started CUDA, so it cannot use CUDA; \
+             fork before the first CUDA call, or start the child with exec (in Python, \
+             multiprocessing's \"spawn\" method)",
+        );
+    }
 }
 
 /// Notes that the process has begun to exit. Calls still work, for the program's destructors.
@@ -72,6 +90,7 @@ pub fn shut_down() {
     }
 }
 
+#[inline]
 fn check_phase() -> Result {
     match PHASE.load(Ordering::Relaxed) {
         RUNNING => Ok(()),
