@@ -7,14 +7,18 @@
 //! | 6..8 | zero |
 //! | 8..16 | the [`Number`] of the command that the frame is or answers |
 
+mod scratch;
+
 use rkyv::api::high::{HighDeserializer, HighSerializer, HighValidator};
 use rkyv::bytecheck::CheckBytes;
 use rkyv::rancor;
-use rkyv::ser::allocator::{Arena, ArenaHandle};
+use rkyv::vec::{ArchivedVec, VecResolver};
 use rkyv::{Archive, Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::handle::Number;
+use self::scratch::Scratch;
+use crate::command::Write;
+use crate::handle::{Address, Number, StreamId};
 use crate::{Failure, FailureKind};
 
 /// The size of a frame's header.
@@ -26,12 +30,14 @@ pub const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 /// How much a [`FrameReader`] asks its source for at a time.
 const READ_BYTES: usize = 16 << 10;
 
+type Serializer<'a> = HighSerializer<&'a mut Vec<u8>, Scratch, rancor::Error>;
+
 /// A struct that rkyv can write and safely read back.
 pub trait Payload:
     Archive<
         Archived: for<'a> CheckBytes<HighValidator<'a, rancor::Error>>
                       + Deserialize<Self, HighDeserializer<rancor::Error>>,
-    > + for<'a> Serialize<HighSerializer<Vec<u8>, ArenaHandle<'a>, rancor::Error>>
+    > + for<'a> Serialize<Serializer<'a>>
     + Sized
     + Send
     + Sync
@@ -94,17 +100,57 @@ messages! {
     0x0002 => Failure,
 }
 
-/// Appends `message` to `out` as one frame.
+/// Appends `message` to `out` as one frame. Unless it has a list of structs, only `out` allocates.
 pub fn encode<M: Payload>(number: Number, message: &M, out: &mut Vec<u8>) {
+    encode_as(M::OPCODE, number, message, out);
+}
+
+/// Appends the frame of a [`Write`], from data that need not be copied into one first.
+pub fn encode_write(
+    number: Number,
+    stream: StreamId,
+    address: Address,
+    data: &[u8],
+    out: &mut Vec<u8>,
+) {
+    #[derive(Archive, Serialize)]
+    struct Borrowed<'a>(StreamId, Address, Bytes<'a>);
+    encode_as(
+        Write::OPCODE,
+        number,
+        &Borrowed(stream, address, Bytes(data)),
+        out,
+    );
+}
+
+/// Is written as a `Vec<u8>` is, by one copy.
+struct Bytes<'a>(&'a [u8]);
+
+impl Archive for Bytes<'_> {
+    type Archived = ArchivedVec<u8>;
+    type Resolver = VecResolver;
+
+    fn resolve(&self, resolver: VecResolver, out: rkyv::Place<Self::Archived>) {
+        ArchivedVec::resolve_from_slice(self.0, resolver, out);
+    }
+}
+
+impl<'a> Serialize<Serializer<'a>> for Bytes<'_> {
+    fn serialize(&self, serializer: &mut Serializer<'a>) -> Result<VecResolver, rancor::Error> {
+        ArchivedVec::serialize_from_slice(self.0, serializer)
+    }
+}
+
+#[inline]
+fn encode_as<M>(opcode: u16, number: Number, message: &M, out: &mut Vec<u8>)
+where
+    M: for<'a> Serialize<Serializer<'a>>,
+{
     let start = out.len();
-    out.extend_from_slice(&[0; 4]);
-    out.extend_from_slice(&M::OPCODE.to_le_bytes());
-    out.extend_from_slice(&[0; 2]);
-    out.extend_from_slice(&number.0.to_le_bytes());
+    let header = u128::from(opcode) << 32 | u128::from(number.0) << 64;
+    out.extend_from_slice(&header.to_le_bytes());
     // Pointers in an archive are relative and unaligned, so it can start anywhere in a buffer.
-    // rkyv's default arena is thread-local, and so is gone in a program's exit handlers.
-    let mut arena = Arena::new();
-    *out = rkyv::api::high::to_bytes_in_with_alloc(message, std::mem::take(out), arena.acquire())
+    rkyv::api::high::to_bytes_in_with_alloc(message, &mut *out, Scratch)
         .expect("writing to a vector cannot fail");
     let length = (out.len() - start - HEADER_BYTES) as u32;
     out[start..start + 4].copy_from_slice(&length.to_le_bytes());
@@ -254,5 +300,29 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
     pub async fn expect(&mut self) -> Result<Frame<'_>, Failure> {
         let ended = || FailureKind::UNREACHABLE.because("the peer closed the connection");
         self.next().await?.ok_or_else(ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_borrowed_write_has_the_bytes_of_an_owned_one() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut owned, mut borrowed) = (Vec::new(), Vec::new());
+        for length in 0..100 {
+            let (number, stream) = (Number(rng.u64(..)), StreamId(rng.u64(..)));
+            let address = Address(rng.u64(..));
+            let data: Vec<_> = (0..length).map(|_| rng.u8(..)).collect();
+            encode_write(number, stream, address, &data, &mut borrowed);
+            let write = Write {
+                stream,
+                address,
+                data,
+            };
+            encode(number, &write, &mut owned);
+        }
+        assert_eq!(owned, borrowed);
     }
 }

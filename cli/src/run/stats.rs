@@ -7,12 +7,16 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use telewarp_protocol::stats::{COUNTERS_VARIABLE, Counter, Counters};
+use serde_json::{Map, Value, json};
+use telewarp_protocol::stats::{COUNTERS_VARIABLE, CallCost, Counter, Counters};
+
+/// How many functions are named under `waits`.
+const MOST_WAITS: usize = 20;
 
 pub struct Stats {
     path: PathBuf,
     output: File,
-    counters: &'static Counters,
+    counters: Counters,
     /// It has no name, so nothing is left behind however the run ends.
     _counters_file: File,
 }
@@ -34,9 +38,21 @@ impl Stats {
 
     pub fn write(mut self) -> Result<()> {
         let entry = |(counter, name): (_, &str)| (name.into(), self.counters.get(counter).into());
-        let counts = serde_json::Value::Object(Counter::ALL.into_iter().map(entry).collect());
+        let mut counts: Map<_, _> = Counter::ALL.into_iter().map(entry).collect();
+        let waits = self.counters.calls().into_iter().take(MOST_WAITS);
+        counts.insert("waits".into(), waits.map(wait).collect());
+        let counts = Value::Object(counts);
         writeln!(self.output, "{counts:#}").with_context(|| cannot_write(&self.path))
     }
+}
+
+fn wait(cost: CallCost) -> Value {
+    json!({
+        "function": cost.name,
+        "calls": cost.calls,
+        "round_trips": cost.round_trips,
+        "seconds": cost.time.as_micros() as f64 / 1e6,
+    })
 }
 
 fn cannot_write(path: &std::path::Path) -> String {

@@ -53,21 +53,22 @@ impl<T: Object> Handle<T> {
     /// The object, if it is alive.
     pub fn get(self) -> Result<Arc<T>> {
         driver()?;
-        let objects = T::registry().0.read();
+        let objects = T::registry().objects.read();
         objects.get(&self.0).cloned().ok_or(T::STALE)
     }
 
     /// Makes the handle find `object`.
     pub(crate) fn register(self, object: T) -> Arc<T> {
         let object = Arc::new(object);
-        T::registry().0.write().insert(self.0, object.clone());
+        T::registry().objects.write().insert(self.0, object.clone());
         object
     }
 
     /// Makes the handle stale. Of several threads, one gets the object.
     pub(crate) fn take(self) -> Result<Arc<T>> {
         driver()?;
-        T::registry().0.write().remove(&self.0).ok_or(T::STALE)
+        let object = T::registry().objects.write().remove(&self.0);
+        object.inspect(|_| T::registry().revise()).ok_or(T::STALE)
     }
 }
 
@@ -81,22 +82,40 @@ pub trait Object: Sized + 'static {
 }
 
 /// The live objects of one type.
-pub struct Registry<T>(RwLock<FxHashMap<u64, Arc<T>>>);
+pub struct Registry<T> {
+    objects: RwLock<FxHashMap<u64, Arc<T>>>,
+    version: AtomicU64,
+}
 
 impl<T> Registry<T> {
     pub(crate) const fn new() -> Self {
-        Self(RwLock::new(FxHashMap::with_hasher(FxBuildHasher)))
+        Self {
+            objects: RwLock::new(FxHashMap::with_hasher(FxBuildHasher)),
+            version: AtomicU64::new(0),
+        }
+    }
+
+    /// A number that grows whenever something that was found here may no longer hold.
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// Has threads forget what they found here. This comes after the change that calls for it.
+    pub(crate) fn revise(&self) {
+        self.version.fetch_add(1, Ordering::Release);
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<T>> {
-        self.0.read().values().cloned().collect()
+        self.objects.read().values().cloned().collect()
     }
 
     /// Makes the handles of the chosen objects stale.
     pub(crate) fn take_if(&self, chosen: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
-        let mut objects = self.0.write();
+        let mut objects = self.objects.write();
         let taken = objects.extract_if(|_, object| chosen(object));
-        taken.map(|(_, object)| object).collect()
+        let taken = taken.map(|(_, object)| object).collect();
+        self.revise();
+        taken
     }
 }
 
@@ -105,6 +124,7 @@ macro_rules! object {
         impl $crate::handle::Object for $type {
             const STALE: $crate::Error = $crate::Error::$stale;
 
+            #[inline]
             fn registry() -> &'static $crate::handle::Registry<Self> {
                 static ALL: $crate::handle::Registry<$type> = $crate::handle::Registry::new();
                 &ALL

@@ -1,19 +1,24 @@
-//! Kernel launches. Once a kernel is loaded, one neither waits nor allocates here.
+//! Kernel launches. Once a kernel is loaded, one does not wait or allocate. One that repeats its
+//! thread's last shape for the kernel takes no lock but the link's.
 
 mod manner;
 mod staged;
 
-use std::cell::Cell;
+use std::sync::Arc;
 
-use telewarp_protocol::command::Launch;
+use telewarp_protocol::command::{Launch, ShapeClass};
+use telewarp_protocol::handle::ContextId;
 
 pub use self::manner::{Manner, SharedMemoryMode};
 pub use self::staged::Staged;
 
+use crate::context::Context;
 use crate::device::limits;
+use crate::handle::Object;
 use crate::host::Pointer;
 use crate::memory::mirror;
 use crate::module::{Function, Kernel};
+use crate::recent::Recent;
 use crate::stream::Stream;
 use crate::{Error, Handle, Result};
 
@@ -126,6 +131,68 @@ impl Function {
     }
 }
 
+/// What a thread keeps from one launch of a function to the next.
+struct Familiar {
+    function: Arc<Function>,
+    /// The last launch's class, dynamic shared bytes and manner, which need no second look.
+    accepted: Option<(ShapeClass, u32, Manner)>,
+    /// The last command, for its buffer.
+    command: Launch,
+}
+
+impl Familiar {
+    fn new(function: Handle<Function>, stream: &Stream) -> Result<Self> {
+        let function = Function::resolve(function, || Ok(stream.context.clone()))?;
+        if function.module.context.id != stream.context.id {
+            return Err(Error::InvalidHandle);
+        }
+        let command = Launch {
+            stream: stream.id(),
+            kernel: function.id(),
+            grid: [1; 3],
+            block: [1; 3],
+            dynamic_shared_bytes: 0,
+            cooperative: false,
+            arguments: Vec::new(),
+        };
+        Ok(Self {
+            function,
+            accepted: None,
+            command,
+        })
+    }
+
+    fn launch(
+        &mut self,
+        stream: &Stream,
+        shape: Shape,
+        arguments: Arguments,
+        manner: Manner,
+    ) -> Result {
+        let (function, command) = (&self.function, &mut self.command);
+        shape.check(function)?;
+        let class = ShapeClass::of(shape.grid, shape.block);
+        let kind = Some((class, shape.dynamic_shared_bytes, manner));
+        // Whether a cooperative launch fits depends on its whole shape.
+        if kind == self.accepted && !manner.cooperative {
+            arguments.pack(&function.kernel, &mut command.arguments)?;
+        } else {
+            function.accept(shape, arguments, manner, &mut command.arguments)?;
+            self.accepted = kind;
+        }
+        if stream.is_capturing() {
+            let packed = command.arguments.clone();
+            return stream.capture_launch(function.clone(), shape, manner, packed);
+        }
+        command.stream = stream.ready()?;
+        (command.grid, command.block) = (shape.grid, shape.block);
+        command.dynamic_shared_bytes = shape.dynamic_shared_bytes;
+        command.cooperative = manner.cooperative;
+        mirror::expose(&command.arguments);
+        mirror::around_kernels(stream, || stream.context.worker.send(command))
+    }
+}
+
 impl Stream {
     /// Launches a function of this stream's context, or a library's kernel.
     pub fn launch(
@@ -136,29 +203,17 @@ impl Stream {
         manner: Manner,
     ) -> Result {
         thread_local! {
-            static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+            static RECENT: Recent<(u64, ContextId), Familiar> = const { Recent::new() };
         }
-        let function = Function::resolve(function, || Ok(self.context.clone()))?;
-        if function.module.context.id != self.context.id {
-            return Err(Error::InvalidHandle);
-        }
-        let mut packed = SPARE_BUFFER.try_with(Cell::take).unwrap_or_default();
-        function.accept(shape, arguments, manner, &mut packed)?;
-        if self.is_capturing() {
-            return self.capture_launch(function, shape, manner, packed);
-        }
-        let launch = Launch {
-            stream: self.ready()?,
-            kernel: function.id(),
-            grid: shape.grid,
-            block: shape.block,
-            dynamic_shared_bytes: shape.dynamic_shared_bytes,
-            cooperative: manner.cooperative,
-            arguments: packed,
-        };
-        mirror::expose(&launch.arguments);
-        mirror::around_kernels(self, || self.context.worker.send(&launch))?;
-        let _ = SPARE_BUFFER.try_with(|spare| spare.set(launch.arguments));
-        Ok(())
+        let version = Function::registry().version()
+            + Kernel::registry().version()
+            + Context::registry().version();
+        Recent::with(
+            &RECENT,
+            version,
+            (function.0, self.context.id),
+            || Familiar::new(function, self),
+            |familiar| familiar.launch(self, shape, arguments, manner),
+        )
     }
 }

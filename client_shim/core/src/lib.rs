@@ -28,6 +28,7 @@ pub mod occupancy;
 #[allow(unsafe_code)]
 mod printed;
 mod process;
+mod recent;
 pub mod stream;
 pub mod texture;
 mod worker;
@@ -36,4 +37,5 @@ pub use error::{Error, Result};
 pub use handle::Handle;
 pub use process::{DRIVER_VERSION, Driver, driver, exiting, forked, init, shut_down};
 pub use telewarp_protocol::handle::Address;
+pub use telewarp_protocol::stats::Counters;
 pub use worker::Worker;

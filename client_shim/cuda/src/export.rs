@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use telewarp_shim::{Error, Result, error::SUCCESS, log};
+use telewarp_shim::{Counters, Error, Result, error::SUCCESS, log};
 
 /// `CUresult`.
 pub type Status = u32;
@@ -28,9 +28,10 @@ pub struct Entry {
     pub code: Code,
 }
 
-/// Runs a call's body so that no panic leaves it.
+/// Runs a call's body so that no panic leaves it, and times it for `--stats`.
 #[inline]
 pub fn guard(name: &str, body: impl FnOnce() -> Result) -> Status {
+    let _timer = Counters::of_this_process().time(name);
     let body = || crate::api::admit(name).and_then(|()| body());
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SUCCESS,

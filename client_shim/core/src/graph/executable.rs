@@ -12,6 +12,7 @@ use telewarp_protocol::command::{
     DestroyGraph, GraphStep, LaunchGraph, MAX_STEP_BYTES, SetGraphSteps, SynchronizeContext,
 };
 use telewarp_protocol::handle::{GraphId, StreamId};
+use telewarp_protocol::stats::{Counter, Counters};
 
 use super::plan::{Checked, Plan, Step, step_of};
 use super::user_object::References;
@@ -66,6 +67,8 @@ struct Program {
     segments: Vec<Segment>,
     /// The allocations and frees, which only change accounts.
     memory: Vec<Work>,
+    /// How many kernel nodes the replayed segments have.
+    kernels: u64,
 }
 
 enum Segment {
@@ -177,6 +180,7 @@ impl Executable {
         if !segments.is_empty() && !is_here(segments.last()) {
             state.replay(stream, 0..0)?;
         }
+        Counters::of_this_process().add(Counter::GraphKernels, program.kernels);
         Ok(())
     }
 
@@ -247,6 +251,8 @@ impl State {
         }
         for step in self.plan.flattened() {
             program.add(&mut steps, step.commands.clone().filter(|_| step.enabled));
+            let is_replayed = step.enabled && step.commands.is_some();
+            program.kernels += u64::from(is_replayed && matches!(step.work, Work::Kernel(_)));
             if step.work.is_memory() {
                 program.memory.push(step.work.clone());
             } else if step.enabled && step.commands.is_none() && step.work.acts() {

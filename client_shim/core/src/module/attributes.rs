@@ -7,6 +7,7 @@ use telewarp_ptx::Space;
 use super::{Function, Kernel};
 use crate::context::{self, Primary};
 use crate::device::{Device, Ordinal, limits};
+use crate::handle::Object;
 use crate::launch::SharedMemoryMode;
 use crate::{Error, Result, log};
 
@@ -26,7 +27,7 @@ const LAST_ABSENT: u32 = 16;
 const SHARED_MEMORY_MODE: u32 = 17;
 
 /// What a program has set: on a function, or on its kernel for a whole device.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Choices {
     max_dynamic_shared_bytes: Option<u32>,
     carveout_percent: Option<i32>,
@@ -36,6 +37,7 @@ pub(super) struct Choices {
 impl Choices {
     fn set(&mut self, attribute: u32, value: i32, static_shared_bytes: u32) -> Result {
         let room = limits::SHARED_BYTES_OPT_IN.saturating_sub(static_shared_bytes);
+        let before = *self;
         match attribute {
             MAX_DYNAMIC_SHARED_SIZE_BYTES if (0..=room as i32).contains(&value) => {
                 self.max_dynamic_shared_bytes = Some(value as u32);
@@ -51,6 +53,10 @@ impl Choices {
                 )));
             }
             _ => return Err(Error::InvalidValue),
+        }
+        if *self != before {
+            // Launches that were accepted may no longer be. They wait for the caller's lock.
+            Function::registry().revise();
         }
         Ok(())
     }

@@ -20,8 +20,9 @@ pub(crate) use self::promises::Promises;
 use self::backlog::{Backlog, Load};
 use crate::context::{self, Context};
 use crate::device::limits::PRIORITIES;
-use crate::handle::{object, unique};
+use crate::handle::{Object, object, unique};
 use crate::memory::pool;
+use crate::recent::Recent;
 use crate::{Error, Handle, Result};
 
 const LEGACY: u64 = 1;
@@ -55,6 +56,26 @@ impl DefaultStream {
             PER_THREAD => Self::PerThread.get(),
             _ => Ok(Stream::clone(&*handle.get()?)),
         }
+    }
+
+    /// Runs `work` on what [`or`](Self::or) gives, with no lock if this thread has asked before.
+    #[inline]
+    pub fn with<T>(
+        self,
+        handle: Handle<Stream>,
+        mut work: impl FnMut(&Stream) -> Result<T>,
+    ) -> Result<T> {
+        thread_local! {
+            /// By handle and, for a special one, context.
+            static RECENT: Recent<(u64, u64), Stream> = const { Recent::new() };
+        }
+        let key = match (handle.0, self) {
+            (0, Self::Legacy) | (LEGACY, _) => (LEGACY, context::current_handle()?.0),
+            (0 | PER_THREAD, _) => (PER_THREAD, context::current_handle()?.0),
+            _ => (handle.0, 0),
+        };
+        let version = Stream::registry().version() + Context::registry().version();
+        Recent::with(&RECENT, version, key, || self.or(handle), |it| work(it))
     }
 }
 
@@ -202,6 +223,7 @@ impl Drop for OwnStream {
             // In a forked child the link must not be dropped.
             return std::mem::forget(stream);
         }
+        Stream::registry().revise();
         // Elsewhere, because this thread's storage is half destroyed and a panic here would abort.
         let close = |stream: Stream| _ = stream.context.is_alive().then(|| stream.close());
         if let Ok(close) = host_work::TRANSFERS.defer(close) {

@@ -25,7 +25,8 @@ exports!(
     #[since(2000 = "")]
     #[per_thread("_ptsz", default)]
     fn cuEventRecord(event: Handle<Event>, stream: Handle<Stream>) {
-        event.get()?.record(&default.or(stream)?)
+        let event = event.get()?;
+        default.with(stream, |stream| event.record(stream))
     }
 
     #[since(11010 = "")]

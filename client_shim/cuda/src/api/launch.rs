@@ -127,7 +127,9 @@ exports!(
             dynamic_shared_bytes,
         };
         let arguments = Arguments { each, extra };
-        (default.or(stream)?).launch(function, shape, arguments, Manner::default())
+        default.with(stream, |stream| {
+            stream.launch(function, shape, arguments, Manner::default())
+        })
     }
 
     #[since(9000 = "")]
@@ -154,7 +156,10 @@ exports!(
             ..Manner::default()
         };
         let extra = Pointer::NULL;
-        (default.or(stream)?).launch(function, shape, Arguments { each, extra }, manner)
+        let arguments = Arguments { each, extra };
+        default.with(stream, |stream| {
+            stream.launch(function, shape, arguments, manner)
+        })
     }
 
     #[since(11060 = "")]
@@ -166,9 +171,11 @@ exports!(
         extra: Pointer,
     ) {
         let how = configuration.get()?;
-        let (stream, Wishes { manner, events }) = (default.or(how.stream)?, how.wishes()?);
-        stream.launch(function, how.shape, Arguments { each, extra }, manner)?;
-        events.iter().try_for_each(|event| event.record(&stream))
+        default.with(how.stream, |stream| {
+            let Wishes { manner, events } = how.wishes()?;
+            stream.launch(function, how.shape, Arguments { each, extra }, manner)?;
+            events.iter().try_for_each(|event| event.record(stream))
+        })
     }
 
     #[since(11070 = "")]

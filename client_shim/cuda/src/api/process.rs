@@ -8,7 +8,7 @@ use telewarp_shim::{DRIVER_VERSION, Error, Result, error, log};
 
 use super::Lookup;
 use crate::abi::{In, Out, Text};
-use crate::export::{Code, exports, guard};
+use crate::export::{Code, exports};
 use crate::private;
 
 const LEGACY_STREAM: u64 = 1;
@@ -117,10 +117,9 @@ fn watch_process() {
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = {
     extern "C" fn at_exit() {
-        guard("exit", || {
-            telewarp_shim::shut_down();
-            Ok(())
-        });
+        if std::panic::catch_unwind(telewarp_shim::shut_down).is_err() {
+            crate::export::report_bug("exit");
+        }
     }
     at_exit
 };

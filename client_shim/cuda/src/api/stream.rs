@@ -35,13 +35,13 @@ exports!(
     #[since(2000 = "")]
     #[per_thread("_ptsz", default)]
     fn cuStreamSynchronize(stream: Handle<Stream>) {
-        default.or(stream)?.finish()
+        default.with(stream, Stream::finish)
     }
 
     #[since(2000 = "")]
     #[per_thread("_ptsz", default)]
     fn cuStreamQuery(stream: Handle<Stream>) {
-        default.or(stream)?.query()
+        default.with(stream, Stream::query)
     }
 
     #[since(5050 = "")]

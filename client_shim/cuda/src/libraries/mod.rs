@@ -10,7 +10,7 @@ mod nvml;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null;
 
-use telewarp_shim::log;
+use telewarp_shim::{Counters, log};
 
 use crate::abi::Text;
 use crate::export::{Code, Status};
@@ -39,8 +39,9 @@ pub trait Failure {
     fn status(self) -> Status;
 }
 
-/// Runs a call's body so that no panic leaves it.
+/// Runs a call's body so that no panic leaves it, and times it for `--stats`.
 fn guard<F: Failure>(name: &str, body: impl FnOnce() -> Result<(), F>) -> Status {
+    let _timer = Counters::of_this_process().time(name);
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         crate::export::report_bug(name);
         Err(F::INTERNAL)
