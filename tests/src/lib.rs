@@ -4,9 +4,11 @@
 //! They test the installation in `target/dist`, which `make test` and `make bench` build first.
 
 pub mod etcd;
+pub mod load;
 pub mod paths;
 pub mod pool;
 mod process;
 pub mod program;
+pub mod relay;
 
 pub use process::{Finished, Running, descendants, eventually, is_alive, telewarp};
