@@ -76,6 +76,7 @@ impl Install {
             uploads: Uploads::new(&folder, upload_bytes),
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             worker_ports: 0..=0,
+            max_outage: telewarp_protocol::quic::MAX_OUTAGE,
         })
     }
 

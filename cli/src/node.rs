@@ -2,10 +2,12 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use telewarp_node::{Config, Fabric, Member, Node, Profile, Runtime};
 use telewarp_protocol::pool::Label;
+use telewarp_protocol::quic;
 
 use crate::install::Install;
 use crate::options::{NodeCaches, PoolOptions};
@@ -39,6 +41,10 @@ pub struct Args {
     #[arg(long, value_name = "FIRST-LAST", default_value = "7500-7999")]
     #[arg(value_parser = values::ports)]
     worker_ports: RangeInclusive<u16>,
+
+    /// The longest cut of the network for which a program's GPUs are kept, whatever it asks for
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = quic::parse_outage)]
+    max_outage: Duration,
 
     /// The network interface for collectives between nodes [default: RCCL's choice]
     #[arg(long, value_name = "NAME")]
@@ -81,6 +87,7 @@ async fn join(args: Args) -> Result<Member> {
     let config = Config {
         listen: args.listen,
         worker_ports: args.worker_ports,
+        max_outage: args.max_outage,
         require_confinement: args.require_confinement,
         fabric: Fabric {
             node: name.clone(),

@@ -1,14 +1,18 @@
 //! QUIC endpoints, set up the same way for every part.
 //!
 //! The protocol's version is agreed in the TLS handshake, by ALPN, so it costs no round trip.
+//! A connection bears the shorter of the silences that its two ends allow: a client asks for its
+//! [`outage`], which an agent grants and a scheduler does not.
 
+mod deaths;
 mod outage;
 mod refusal;
+mod trickle;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
@@ -17,6 +21,7 @@ use quinn::rustls::{self, AlertDescription};
 use quinn::{Connection, ConnectionError, Endpoint, TransportErrorCode};
 use tokio::task::JoinSet;
 
+pub use self::deaths::Deaths;
 pub use self::outage::{BadOutage, DEFAULT_OUTAGE, MAX_OUTAGE, idle_timeout, outage, parse_outage};
 pub use self::refusal::{Refusals, read_refusals, watch_refusals};
 use crate::credentials::{Fingerprint, Identity, PinnedServer};
@@ -27,12 +32,15 @@ pub const OLDEST_VERSION: u32 = 1;
 /// The version that this build prefers.
 pub const NEWEST_VERSION: u32 = 1;
 
-/// A peer that has been silent for this long is gone.
+/// A scheduler and its peer give each other up after this much silence.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(7);
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 /// How long finding a server and shaking hands with it may take.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The pause between handshakes that fail at once, as they do when there is no route.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// The name in every certificate. Servers are known by fingerprint, so it is never checked.
 pub(crate) const SERVER_NAME: &str = "telewarp";
@@ -48,6 +56,8 @@ const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 pub enum Traffic {
     /// Small calls, from peers that have proved nothing yet.
     Control,
+    /// The same, but the calls hold sessions, which may outlive a cut of up to this long.
+    Sessions(Duration),
     /// Commands and bulk data.
     Data,
 }
@@ -55,7 +65,12 @@ pub enum Traffic {
 /// Serves QUIC on `socket`. It must be called inside a runtime.
 pub fn listen(socket: UdpSocket, identity: &Identity, traffic: Traffic) -> io::Result<Endpoint> {
     let mut config = quinn::ServerConfig::with_crypto(server_tls(identity)?);
-    config.transport_config(transport(traffic));
+    let silence = match traffic {
+        Traffic::Control => IDLE_TIMEOUT,
+        Traffic::Sessions(outage) => idle_timeout(outage),
+        Traffic::Data => idle_timeout(MAX_OUTAGE),
+    };
+    config.transport_config(transport(traffic, silence));
     endpoint(socket, Some(config))
 }
 
@@ -77,10 +92,61 @@ pub(crate) fn server_tls(identity: &Identity) -> io::Result<Arc<QuicServerConfig
 /// Makes outgoing connections, from one socket per address family.
 #[derive(Clone, Default)]
 pub struct Dialer {
-    endpoints: Arc<Mutex<[Option<Endpoint>; 2]>>,
+    ports: Arc<Mutex<[Option<Port>; 2]>>,
+    /// Without it, the environment says.
+    outage: Option<Duration>,
+}
+
+#[derive(Clone)]
+struct Port {
+    endpoint: Endpoint,
+    deaths: Deaths,
 }
 
 impl Dialer {
+    /// A dialer whose connections to agents outlive a cut of `outage`.
+    pub fn surviving(outage: Duration) -> Self {
+        Self {
+            ports: Arc::default(),
+            outage: Some(outage),
+        }
+    }
+
+    /// Connects to a server that has answered before, so that silence is a cut and is waited out.
+    pub async fn reconnect(
+        &self,
+        address: &str,
+        server: Fingerprint,
+    ) -> Result<Connection, Failure> {
+        let (since, outage) = (Instant::now(), self.outage()?);
+        loop {
+            match self.connect(address, server).await {
+                Err(failure) if failure.kind == FailureKind::UNREACHABLE => {
+                    if since.elapsed() > outage || self.was_refused_by(address).await {
+                        return Err(failure);
+                    }
+                }
+                outcome => return outcome,
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Waits for `work`, unless the peer of `connection`, which this dialer made, dies first.
+    pub async fn unless_dead<T>(
+        &self,
+        connection: &Connection,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let Some(deaths) = self.deaths(connection.remote_address()) else {
+            return work.await;
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            failure = deaths.until_dead(connection) => Err(failure),
+        }
+    }
+
     /// Connects to `HOST:PORT`, at whichever of the host's addresses answers first.
     pub async fn connect(&self, address: &str, server: Fingerprint) -> Result<Connection, Failure> {
         let race = async {
@@ -115,8 +181,8 @@ impl Dialer {
 
     /// Closes every connection, and waits at most `limit` for the peers to be told.
     pub async fn close(&self, limit: Duration) {
-        let endpoints = std::mem::take(&mut *self.endpoints.lock());
-        for endpoint in endpoints.iter().flatten() {
+        let ports = std::mem::take(&mut *self.ports.lock());
+        for Port { endpoint, .. } in ports.iter().flatten() {
             endpoint.close(0u8.into(), b"");
             let _ = tokio::time::timeout(limit, endpoint.wait_idle()).await;
         }
@@ -127,25 +193,49 @@ impl Dialer {
         address: SocketAddr,
         server: Fingerprint,
     ) -> Result<Connection, Failure> {
+        let outage = self.outage()?;
         let start = || -> io::Result<_> {
             let endpoint = self.endpoint_for(address)?;
-            let connecting = endpoint.connect_with(client_config(server)?, address, SERVER_NAME);
+            let connecting =
+                endpoint.connect_with(client_config(server, outage)?, address, SERVER_NAME);
             connecting.map_err(io::Error::other)
         };
         let connecting = start().map_err(|error| FailureKind::UNREACHABLE.because(error))?;
         connecting.await.map_err(explain)
     }
 
+    fn outage(&self) -> Result<Duration, Failure> {
+        self.outage.map_or_else(outage, Ok)
+    }
+
+    fn deaths(&self, peer: SocketAddr) -> Option<Deaths> {
+        let port = &self.ports.lock()[usize::from(peer.is_ipv6())];
+        port.as_ref().map(|port| port.deaths.clone())
+    }
+
+    async fn was_refused_by(&self, address: &str) -> bool {
+        let refused = |peer| {
+            self.deaths(peer)
+                .is_some_and(|deaths| deaths.has_refused(peer))
+        };
+        let peers = tokio::net::lookup_host(address).await;
+        peers.is_ok_and(|mut peers| peers.all(refused))
+    }
+
     fn endpoint_for(&self, peer: SocketAddr) -> io::Result<Endpoint> {
-        let slot = &mut self.endpoints.lock()[usize::from(peer.is_ipv6())];
-        if let Some(endpoint) = slot {
-            return Ok(endpoint.clone());
+        let slot = &mut self.ports.lock()[usize::from(peer.is_ipv6())];
+        if let Some(port) = slot {
+            return Ok(port.endpoint.clone());
         }
         let socket = match peer {
             SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
+        }?;
+        let port = Port {
+            deaths: Deaths::watch(&socket)?,
+            endpoint: endpoint(socket, None)?,
         };
-        Ok(slot.insert(endpoint(socket?, None)?).clone())
+        Ok(slot.insert(port).endpoint.clone())
     }
 }
 
@@ -186,9 +276,9 @@ pub(crate) fn explain(error: ConnectionError) -> Failure {
     }
 }
 
-fn client_config(fingerprint: Fingerprint) -> io::Result<quinn::ClientConfig> {
+fn client_config(fingerprint: Fingerprint, outage: Duration) -> io::Result<quinn::ClientConfig> {
     let mut config = quinn::ClientConfig::new(client_tls(fingerprint)?);
-    config.transport_config(transport(Traffic::Data));
+    config.transport_config(transport(Traffic::Data, idle_timeout(outage)));
     Ok(config)
 }
 
@@ -233,16 +323,17 @@ pub(crate) const MAX_TRANSFERS: u32 = 12;
 /// How much of each is buffered until its receiver takes it.
 pub(crate) const TRANSFER_WINDOW: u32 = 16 << 20;
 
-fn transport(traffic: Traffic) -> Arc<quinn::TransportConfig> {
+fn transport(traffic: Traffic, silence: Duration) -> Arc<quinn::TransportConfig> {
     let (stream_window, window, calls, transfers): (u32, u32, u32, u32) = match traffic {
-        Traffic::Control => (1 << 20, 2 << 20, 64, 0),
+        Traffic::Control | Traffic::Sessions(_) => (1 << 20, 2 << 20, 64, 0),
         Traffic::Data => (TRANSFER_WINDOW, 256 << 20, 1, MAX_TRANSFERS),
     };
     let mut discovery = quinn::MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_DATAGRAM_BYTES);
     let mut config = quinn::TransportConfig::default();
     config
-        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
+        .max_idle_timeout(silence.try_into().ok())
+        .congestion_controller_factory(Arc::new(trickle::Trickling))
         .keep_alive_interval(Some(KEEP_ALIVE))
         // The default of 333 ms would make a lost first packet cost a third of `CONNECT_TIMEOUT`.
         .initial_rtt(Duration::from_millis(50))

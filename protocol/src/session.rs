@@ -143,7 +143,8 @@ async fn claim(dialer: Dialer, node: NodeGrant) -> Result<(Hold, Option<Membersh
     let ticket = node.ticket;
     let terms: Terms = frame::from_bytes(&ticket.terms)?;
     let mut call = rpc::begin(&agent, &Claim { ticket }).await?;
-    let Claimed { secret } = call.expect().await?.decode_reply()?;
+    let answer = async { call.expect().await?.decode_reply() };
+    let Claimed { secret } = dialer.unless_dead(&agent, answer).await?;
     let hold = Hold {
         agent,
         secret,

@@ -12,6 +12,9 @@ const ERROR_WITHIN: Duration = Duration::from_secs(10);
 /// The promise to those who wait for a dead client's GPUs.
 const FREED_WITHIN: Duration = Duration::from_secs(15);
 
+/// Nothing tells a frozen machine from a cut, so it is waited for this long.
+const SHORT_OUTAGE: &str = "--outage=2s";
+
 /// A process and all below it, stopped until this is dropped.
 struct Frozen(Vec<u32>);
 
@@ -40,8 +43,8 @@ impl Drop for Frozen {
 
 /// Has `end` do away with the eastern node, under one program that waits for a kernel and one
 /// that calls afterwards. Returns what `end` did, once the pool knows.
-fn lose_a_node<T>(cluster: &Cluster, end: impl FnOnce(&Running) -> T) -> T {
-    let share = [EAST, "--memory", "1GiB"];
+fn lose_a_node<T>(cluster: &Cluster, options: &[&str], end: impl FnOnce(&Running) -> T) -> T {
+    let share = [&[EAST, "--memory", "1GiB"], options].concat();
     let mut bystander = Counter::start(&cluster.beta, &[WEST]);
     let mut calling = Counter::start(&cluster.alpha, &share).process;
     let waiting = Running::start(cluster.beta.run(&share, program::probe()).arg("spin"));
@@ -79,7 +82,7 @@ fn the_node_serves_again(cluster: &Cluster) {
 #[test]
 fn a_killed_node_fails_its_programs_and_can_be_replaced() {
     let mut cluster = Cluster::start();
-    lose_a_node(&cluster, |node| {
+    lose_a_node(&cluster, &[], |node| {
         let below = descendants(node.pid());
         node.signal(libc::SIGKILL);
         eventually("its workers died with it", || {
@@ -93,7 +96,7 @@ fn a_killed_node_fails_its_programs_and_can_be_replaced() {
 #[test]
 fn a_frozen_node_fails_its_programs_and_can_come_back() {
     let cluster = Cluster::start();
-    drop(lose_a_node(&cluster, Frozen::new));
+    drop(lose_a_node(&cluster, &[SHORT_OUTAGE], Frozen::new));
     the_node_serves_again(&cluster);
 }
 
@@ -101,7 +104,7 @@ fn a_frozen_node_fails_its_programs_and_can_come_back() {
 fn dead_clients_give_up_their_gpus_and_their_places_in_the_queue() {
     let cluster = Cluster::start();
     let killed = cluster.alpha.hold(&[WEST, "--gpus", "2"]);
-    let frozen = cluster.beta.hold(&[EAST]);
+    let frozen = cluster.beta.hold(&[EAST, SHORT_OUTAGE]);
     let queued = Running::start(&mut cluster.beta.run(&["--wait", "--gpus", "3"], "true"));
     status_when(&cluster.admin, "the request was queued", |status| {
         column(&status["queue"], "id").len() == 1

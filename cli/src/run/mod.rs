@@ -14,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use telewarp_protocol::environment as variables;
 use telewarp_protocol::pool::{Label, Queued, Request};
-use telewarp_protocol::quic::Dialer;
+use telewarp_protocol::quic::{self, Dialer};
 use telewarp_protocol::session::Session;
 
 use self::job::JobOptions;
@@ -76,6 +76,10 @@ pub struct Args {
     #[command(flatten)]
     job: JobOptions,
 
+    /// How long a cut of the network the program survives, such as 90s or 5m [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = quic::parse_outage)]
+    outage: Option<Duration>,
+
     /// Write counts of round trips, launches, bytes and translations to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -114,6 +118,7 @@ impl Args {
             wait: false,
             priority: 0,
             job: JobOptions::default(),
+            outage: None,
             stats: None,
             preload: false,
             cache,
@@ -143,6 +148,9 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
     let stats = args.stats.map(|path| Stats::begin(path, &mut command));
     let stats = stats.transpose()?;
 
+    let outage = args.outage.map_or_else(quic::outage, Ok)?;
+    command.env(variables::OUTAGE, format!("{}s", outage.as_secs()));
+
     let named = args.pool.named()?;
     let request = Request {
         gpus: args.job.all_gpus(args.gpus)?,
@@ -158,7 +166,7 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
     };
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     let runtime = runtime.worker_threads(1).enable_all().build()?;
-    let dialer = Dialer::default();
+    let dialer = Dialer::surviving(outage);
     let (pool, private_pool) = match named {
         Some(pool) => (pool, None),
         None => {

@@ -13,7 +13,7 @@ use telewarp_protocol::control::{
 use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Identity, Secret, TicketKey};
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::Done;
-use telewarp_protocol::quic::{self, Traffic};
+use telewarp_protocol::quic::{self, Deaths, Traffic};
 use telewarp_protocol::rpc::{self, Responder};
 use telewarp_protocol::{Failure, FailureKind};
 use telewarp_worker::local::{Probe, Serve};
@@ -43,6 +43,8 @@ pub struct Config {
     pub listen: SocketAddr,
     /// The ports that workers may take. `0..=0` is any.
     pub worker_ports: RangeInclusive<u16>,
+    /// The longest cut for which a client's session is kept, whatever the client asks for.
+    pub max_outage: Duration,
 }
 
 /// A node that has found its GPUs.
@@ -53,6 +55,7 @@ pub struct Node {
     confinement: Confinement,
     lobby: Lobby,
     endpoint: Endpoint,
+    deaths: Deaths,
     address: SocketAddr,
     fingerprint: Fingerprint,
     pub(crate) sessions: Sessions,
@@ -74,10 +77,11 @@ impl Node {
         let identity = Identity::generate();
         let listen = || {
             let socket = UdpSocket::bind(config.listen)?;
-            let address = socket.local_addr()?;
-            Ok((quic::listen(socket, &identity, Traffic::Control)?, address))
+            let (address, deaths) = (socket.local_addr()?, Deaths::watch(&socket)?);
+            let traffic = Traffic::Sessions(config.max_outage);
+            Ok((quic::listen(socket, &identity, traffic)?, address, deaths))
         };
-        let (endpoint, address) = listen().map_err(|error: std::io::Error| {
+        let (endpoint, address, deaths) = listen().map_err(|error: std::io::Error| {
             FailureKind::INVALID
                 .because(format_args!("cannot listen on {}: {error}", config.listen))
         })?;
@@ -88,6 +92,7 @@ impl Node {
             confinement,
             lobby: Lobby::default(),
             endpoint,
+            deaths,
             address,
             fingerprint: identity.fingerprint(),
             sessions: Sessions::default(),
@@ -135,7 +140,7 @@ impl Node {
         self.endpoint.close(0u8.into(), b"the node is stopping");
     }
 
-    /// Serves a connection until it ends or has outstayed its welcome.
+    /// Serves a connection until it ends, loses its peer or has outstayed its welcome.
     async fn receive(self: Arc<Self>, incoming: Incoming, key: TicketKey) {
         let standing = Standing::default();
         let mut unwelcome = std::pin::pin!(self.lobby.until_unwelcome(&standing));
@@ -146,6 +151,7 @@ impl Node {
         if let Some(connection) = connection {
             tokio::select! {
                 () = self.serve_connection(&connection, &standing, key) => (),
+                _ = self.deaths.until_dead(&connection) => (),
                 () = unwelcome => (),
             }
             connection.close(0u8.into(), b"");
