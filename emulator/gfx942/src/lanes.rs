@@ -180,6 +180,8 @@ pub fn blend(to: &mut Lanes, from: &Lanes, mask: u64) {
     }
     let mut chosen = [0; LANES];
     expand(&mut chosen, mask);
+    // If it sees a mask here, the compiler uses masked stores, which are slow on AMD's processors.
+    let chosen = std::hint::black_box(&chosen);
     for lane in 0..LANES {
         to[lane] ^= (to[lane] ^ from[lane]) & chosen[lane];
     }
