@@ -50,3 +50,44 @@ fn waits_on_idle_streams_and_on_uploads_cost_no_round_trip() {
     // Each step waits 15 times.
     assert_eq!(many - few, 20);
 }
+
+/// The patterns of `round_trips.c`, and how often each waits for the node.
+const ROUND_TRIPS: [(&str, u64); 20] = [
+    ("launch", 0),
+    ("launch_and_synchronise", 1),
+    ("launch_and_synchronise_the_context", 1),
+    ("launch_and_wait_for_an_event", 1),
+    ("launch_and_query", 1),
+    ("allocate_and_free", 0),
+    ("allocate_and_free_in_stream_order", 0),
+    ("allocate_and_free_pinned", 0),
+    ("event_cycle", 0),
+    ("stream_cycle", 0),
+    ("attribute", 0),
+    ("free_memory", 1),
+    ("fill_and_copy_on_the_device", 0),
+    ("small_upload", 0),
+    ("large_upload", 0),
+    ("small_download", 1),
+    ("large_download", 1),
+    ("asynchronous_download", 0),
+    ("decode_step", 1),
+    ("graph_launch", 0),
+];
+
+#[test]
+fn each_call_costs_its_round_trips() {
+    const REPEATS: u64 = 10;
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("stats.json");
+    let program = program::cc(&program::named("round_trips.c"), &[]);
+    let count = |pattern: &str, repeats: u64| {
+        let mut command = run(&["--stats", file.to_str().unwrap()], &program);
+        Finished::from(command.args([pattern, &repeats.to_string()])).success();
+        let stats: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+        stats["round_trips"].as_u64().unwrap()
+    };
+    let added = |pattern| count(pattern, REPEATS) - count(pattern, 0);
+    let found = ROUND_TRIPS.map(|(pattern, _)| (pattern, added(pattern)));
+    assert_eq!(found, ROUND_TRIPS.map(|(name, n)| (name, n * REPEATS)));
+}
