@@ -2,12 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::relay::{BACK, FRONT};
 use crate::{Finished, Running, eventually, program, telewarp};
 
 /// Has the kernel choose a free port.
@@ -152,6 +154,16 @@ impl Pool {
         let ports = ["--listen", ANY_PORT, "--worker-ports", "0"];
         let mut command = self.joiner().command(&["node", "--name", name]);
         command.args(ports);
+        command
+    }
+
+    /// `telewarp node` on these ports, which clients reach only through a relay.
+    pub fn relayed_node_command(&self, agent: u16, workers: RangeInclusive<u16>) -> Command {
+        let (first, last) = workers.into_inner();
+        let mut command = self.joiner().command(&["node", "--name", "relayed"]);
+        command.arg(format!("--listen={BACK}:{agent}"));
+        command.arg(format!("--worker-ports={first}-{last}"));
+        command.arg(format!("--advertise={FRONT}"));
         command
     }
 

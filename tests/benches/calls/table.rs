@@ -7,7 +7,7 @@ use std::time::Duration;
 use telewarp_tests::paths::kept;
 use telewarp_tests::pool::Pool;
 use telewarp_tests::program::{cc, named};
-use telewarp_tests::relay::{BACK, FRONT, Relay};
+use telewarp_tests::relay::Relay;
 
 use crate::machine::{Figures, Side, near, time, verdict, with_site};
 use crate::{floors, plot};
@@ -117,7 +117,7 @@ pub fn distance(round_trips: &[u64]) {
         let bandwidth = floors::quinn_bandwidth(Some(delay));
         floor("tuned bare quinn", rate(bandwidth));
         let _relay = Relay::start(WORKER_PORTS.chain([AGENT_PORT]), delay);
-        let ours = callbench(far);
+        let ours = callbench(|pool| pool.relayed_node_command(AGENT_PORT, WORKER_PORTS));
         calls(&ours, round_trip, &device, |call| call.far_target);
         copies(&ours, bandwidth, OF_QUINN);
         measured.push((round_trip, ours));
@@ -133,16 +133,6 @@ pub fn distance(round_trips: &[u64]) {
     let file = kept("plots").join("round-trip.svg");
     std::fs::write(&file, plot::svg(&lines)).expect("target is writable");
     println!("\nThe plot is {}", file.display());
-}
-
-/// A node that clients reach through the relay.
-fn far(pool: &Pool) -> Command {
-    let mut command = pool.joiner().command(&["node", "--name", "far"]);
-    let (first, last) = WORKER_PORTS.into_inner();
-    command.arg(format!("--listen={BACK}:{AGENT_PORT}"));
-    command.arg(format!("--worker-ports={first}-{last}"));
-    command.arg(format!("--advertise={FRONT}"));
-    command
 }
 
 fn callbench(node: fn(&Pool) -> Command) -> Figures {
