@@ -7,8 +7,8 @@
 //! ends: the client checks arguments itself, so such a failure is CUDA's sticky error.
 //!
 //! Bulk data travels beside the commands, on a one-way QUIC stream that opens with the number
-//! of its command as eight little-endian bytes. For a download, eight more say how many
-//! [`Printed`] and [`Patch`] notices come before it.
+//! of its command as eight little-endian bytes. Eight more say how many [`Printed`] and [`Patch`]
+//! notices come before a download, and are zero for an upload.
 
 mod graph;
 mod library;
@@ -402,6 +402,13 @@ impl Channel {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Aborting;
 
+/// The worker's notice that it holds too much work that cannot run yet, or no longer does. In
+/// between, the client sends only what that work may be waiting for.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Throttle {
+    pub is_on: bool,
+}
+
 crate::messages! {
     /// Anything that a client says to its worker.
     pub enum Command {
@@ -476,4 +483,5 @@ crate::messages! {
     0x0281 => Printed,
     0x0282 => Aborting,
     0x0283 => LibraryNotice,
+    0x0284 => Throttle,
 }

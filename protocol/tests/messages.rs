@@ -113,6 +113,7 @@ fn commands() -> Vec<Sample> {
         sample(Translated),
         sample(Printed { channel: Channel::ASSERTION, text: data() }),
         sample(Aborting),
+        sample(Throttle { is_on: true }),
     ]
 }
 

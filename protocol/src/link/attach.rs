@@ -1,25 +1,24 @@
 //! How a client process finds its session and gets a worker on each of its nodes.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::runtime;
 use tokio::sync::Notify;
 
 use super::addresses::Reservation;
 use super::cache::Cache;
-use super::pump::Streams;
 use super::{Link, Shared};
 use crate::command::Hello;
 use crate::control::{Attach, NodeAccess, SessionAccess, SessionId, WorkerContact};
-use crate::frame::lost;
 use crate::pool::Request;
 use crate::quic::Dialer;
 use crate::schedulers::Pool;
 use crate::session::Session;
 use crate::stats::{Counter, Counters};
-use crate::{Failure, FailureKind, rpc};
+use crate::wire::{Wire, block_signals};
+use crate::{Failure, FailureKind, quic, rpc};
 
 /// How many ranges of addresses a client offers a worker before it gives up.
 const ADDRESS_ATTEMPTS: usize = 8;
@@ -27,11 +26,12 @@ const ADDRESS_ATTEMPTS: usize = 8;
 /// How long an exiting process waits for its goodbyes to leave.
 const GOODBYE_TIME: Duration = Duration::from_millis(200);
 
-/// A process's membership of a session, with the network thread that serves its links.
+/// A process's membership of a session, with the network thread that talks to its agents.
 pub struct Client {
     runtime: runtime::Handle,
     dialer: Dialer,
     access: SessionAccess,
+    links: Mutex<Vec<Weak<Shared>>>,
     /// The session, if this process opened it and so has to hold it.
     _own_session: Option<Session>,
 }
@@ -56,6 +56,7 @@ impl Client {
             runtime,
             dialer,
             access: session.access().clone(),
+            links: Mutex::default(),
             _own_session: Some(session),
         })
     }
@@ -66,6 +67,7 @@ impl Client {
             runtime: start_network_thread()?,
             dialer: Dialer::default(),
             access,
+            links: Mutex::default(),
             _own_session: None,
         })
     }
@@ -86,6 +88,7 @@ impl Client {
         let at_node = |failure: Failure| failure.context(format_args!("node at {}", node.address));
         let connect = connect(self.dialer.clone(), self.access.session, node.clone());
         let (shared, contact) = run_on(&self.runtime, connect).map_err(at_node)?;
+        self.links.lock().push(Arc::downgrade(&shared));
         let memory = contact.devices.iter().map(|device| device.memory_bytes);
         let memory = memory.fold(0, u64::saturating_add);
         let mut link = Link {
@@ -115,8 +118,13 @@ impl Client {
     /// Closes every connection, for a process that is about to exit: its workers then end at
     /// once, and not when they notice the silence.
     pub fn leave(&self) {
-        let dialer = self.dialer.clone();
-        let close = async move { dialer.close(GOODBYE_TIME).await };
+        let (dialer, links) = (self.dialer.clone(), self.links.lock().clone());
+        let close = async move {
+            for link in links.iter().filter_map(Weak::upgrade) {
+                link.wire.close();
+            }
+            dialer.close(GOODBYE_TIME).await;
+        };
         drop(pollster::block_on(self.runtime.spawn(close)));
     }
 }
@@ -127,6 +135,7 @@ async fn connect(
     session: SessionId,
     node: NodeAccess,
 ) -> Result<(Arc<Shared>, WorkerContact), Failure> {
+    let outage = quic::outage()?;
     let agent = dialer.connect(&node.address, node.fingerprint).await?;
     let attach = Attach {
         session,
@@ -136,31 +145,30 @@ async fn connect(
     let mut contact: WorkerContact = epitaph.expect().await?.decode_reply()?;
     let mut address = agent.remote_address();
     address.set_port(contact.port);
-    let worker = dialer.connect_to(address, contact.fingerprint).await?;
-    let (commands, answers) = worker.open_bi().await.map_err(lost)?;
+    let fingerprint = contact.fingerprint;
+    let handshake =
+        tokio::task::spawn_blocking(move || Wire::connect(address, fingerprint, outage));
+    let (wire, answers) =
+        (handshake.await).map_err(|error| FailureKind::INTERNAL.because(error))??;
     let shared = Arc::new(Shared {
-        outbox: Mutex::default(),
-        filled: Notify::new(),
-        drained: Condvar::new(),
+        wire,
+        last_number: Default::default(),
+        unanswered: Mutex::default(),
+        is_throttled: Default::default(),
         cache: Cache::new(std::mem::take(&mut contact.cache)),
-        downloads: Mutex::default(),
+        downloads: Default::default(),
         printed: Default::default(),
         on_patch: Default::default(),
         on_notice: Default::default(),
         failure: OnceLock::new(),
-        failed: Notify::new(),
-        worker,
+        breakage: OnceLock::new(),
+        broken: Notify::new(),
         agent,
-        runtime: runtime::Handle::current(),
         counters: Counters::of_this_process(),
     });
     // Two handshakes and the call between them.
     shared.counters.add(Counter::RoundTrips, 3);
-    shared.start(Streams {
-        commands,
-        answers,
-        epitaph,
-    });
+    shared.start(answers, epitaph);
     Ok((shared, contact))
 }
 
@@ -189,14 +197,4 @@ fn start_network_thread() -> Result<runtime::Handle, Failure> {
     start().map_err(|error: std::io::Error| {
         FailureKind::INTERNAL.because(format_args!("cannot start the network thread: {error}"))
     })
-}
-
-/// Leaves the program's signals to the program's threads.
-pub(super) fn block_signals() {
-    // SAFETY: the set is initialised by `sigfillset` before it is read.
-    unsafe {
-        let mut all = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
-    }
 }

@@ -5,9 +5,9 @@
 //! written once, and a stream of batches overwrites its buffers.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::{Link, OnReply, Shared};
 use crate::Failure;
@@ -17,15 +17,15 @@ use crate::command::{
 };
 use crate::frame::Done;
 use crate::handle::{Address, ModuleId, StreamId};
-use crate::quic::{MAX_TRANSFERS, TRANSFER_WINDOW};
 use crate::stats::Counter;
+use crate::wire::{MAX_TRANSFERS, STREAM_WINDOW};
 
 /// A thread waits while this much is being recalled, or being kept. Neither depends on a stream.
 const MAX_HELD_BYTES: usize = 32 << 20;
 
 /// A bulk upload waits while this much is ahead of it in its stream. The program may be holding
 /// that stream, so this is no less than the connection would have buffered without the cache.
-const MAX_STREAM_BYTES: usize = MAX_TRANSFERS as usize * TRANSFER_WINDOW as usize;
+const MAX_STREAM_BYTES: usize = MAX_TRANSFERS as usize * STREAM_WINDOW as usize;
 
 /// While the worker holds this much for all its streams, uploads go past the cache.
 const MAX_WORKER_BYTES: usize = 1 << 30;
@@ -34,7 +34,6 @@ const MAX_WORKER_BYTES: usize = 1 << 30;
 pub(super) struct Cache {
     policy: Mutex<Policy>,
     held: Mutex<HashMap<Place, usize>>,
-    released: Condvar,
 }
 
 /// Where the bytes of a part wait.
@@ -113,7 +112,6 @@ impl Cache {
                 ..Policy::default()
             }),
             held: Mutex::default(),
-            released: Condvar::new(),
         }
     }
 
@@ -124,16 +122,6 @@ impl Cache {
             return None;
         }
         self.policy.lock().choose(piece, Some(to))
-    }
-
-    /// Waits until at most `most` bytes are held in `place`, and says whether it had to.
-    fn wait_until(&self, place: Place, most: usize) -> bool {
-        let (mut held, mut waited) = (self.held.lock(), false);
-        while held.get(&place).is_some_and(|&bytes| bytes > most) {
-            self.released.wait(&mut held);
-            waited = true;
-        }
-        waited
     }
 }
 
@@ -151,7 +139,6 @@ impl Drop for Held {
         if let Some(left) = held.remove(place).filter(|all| all > bytes) {
             held.insert(*place, left - *bytes);
         }
-        shared.cache.released.notify_all();
     }
 }
 
@@ -166,7 +153,7 @@ impl Link {
         let (cache, place) = (&self.shared.cache, Place::Stream(stream));
         let send_plainly = |start: usize, end: usize| {
             // Bulk data could crowd out the bytes that a miss ahead of it calls for.
-            if end - start > MAX_INLINE_BYTES && cache.wait_until(Place::Client, 0) {
+            if end - start > MAX_INLINE_BYTES && self.shared.wait_for_parts(Place::Client, 0)? {
                 self.shared.counters.add(Counter::RoundTrips, 1);
             }
             self.upload_plainly(stream, address.offset(start as u64), &data[start..end])
@@ -181,10 +168,12 @@ impl Link {
                 send_plainly(sent, start)?;
             }
             // A small upload never waits for its stream, which the program may be holding.
-            let in_stream = (data.len() > MAX_INLINE_BYTES).then(|| {
-                cache.wait_until(place, MAX_STREAM_BYTES);
-                Held::new(&self.shared, place, piece.len())
-            });
+            let in_stream = if data.len() > MAX_INLINE_BYTES {
+                self.shared.wait_for_parts(place, MAX_STREAM_BYTES)?;
+                Some(Held::new(&self.shared, place, piece.len()))
+            } else {
+                None
+            };
             self.fill(part, source, piece, ())?;
             let command = WritePart {
                 part,
@@ -193,7 +182,7 @@ impl Link {
                 bytes: piece.len() as u32,
             };
             let in_worker = Held::new(&self.shared, Place::Worker, piece.len());
-            self.request(&command, |_| drop((in_stream, in_worker)))?;
+            self.request_lazily(&command, |_| drop((in_stream, in_worker)))?;
             sent = start + piece.len();
         }
         if sent < data.len() || data.is_empty() {
@@ -204,7 +193,7 @@ impl Link {
 
     /// Sends a module's PTX, ahead of its `LoadModule`. Through the cache, that is one round trip.
     pub fn send_module_text(&self, module: ModuleId, text: &[u8]) -> Result<(), Failure> {
-        let (unfilled, all_filled) = mpsc::channel::<()>();
+        let unfilled = Arc::new(());
         let mut pieces = Vec::new();
         for piece in text.chunks(MAX_PART_BYTES) {
             let choice = self.shared.cache.policy.lock().choose(piece, None);
@@ -215,9 +204,7 @@ impl Link {
         }
         if pieces.iter().any(|(_, part)| part.is_some()) {
             self.shared.counters.add(Counter::RoundTrips, 1);
-            // Nothing is ever sent: this ends when the last sender is dropped.
-            drop(unfilled);
-            let _ = all_filled.recv();
+            self.wait_until(|| Arc::strong_count(&unfilled) == 1)?;
         }
         pieces.into_iter().try_for_each(|(piece, part)| match part {
             Some(part) => self.send(&TextPart { part, module }).map(drop),
@@ -235,12 +222,12 @@ impl Link {
     ) -> Result<(), Failure> {
         let shared = &self.shared;
         if source == Source::Client {
-            shared.wait_for_room();
-            shared.cache.wait_until(Place::Agent, MAX_HELD_BYTES);
+            shared.wait_for_room()?;
+            shared.wait_for_parts(Place::Agent, MAX_HELD_BYTES)?;
             let held = Held::new(shared, Place::Agent, data.len());
             return shared.supply(part, data, (held, witness));
         }
-        shared.cache.wait_until(Place::Client, MAX_HELD_BYTES);
+        shared.wait_for_parts(Place::Client, MAX_HELD_BYTES)?;
         let (data, held) = (data.to_vec(), Held::new(shared, Place::Client, data.len()));
         let (key, shared) = (ContentKey::of(&data), shared.clone());
         let on_reply = move |reply: Result<Done, Failure>| {
@@ -256,7 +243,16 @@ impl Link {
 }
 
 impl Shared {
-    /// Sends a part's bytes. This never blocks, so the network thread can call it.
+    /// Waits until at most `most` bytes are held in `place`, and says whether it had to.
+    fn wait_for_parts(&self, place: Place, most: usize) -> Result<bool, Failure> {
+        let is_within = || self.cache.held.lock().get(&place) <= Some(&most);
+        if is_within() {
+            return Ok(false);
+        }
+        self.wait_for(|| is_within().then_some(true))
+    }
+
+    /// Sends a part's bytes. This never waits, so a callback can call it.
     fn supply(
         &self,
         part: PartId,

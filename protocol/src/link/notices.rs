@@ -7,7 +7,7 @@ pub(super) type OnNotice = Box<dyn Fn(LibraryNotice) + Send + Sync>;
 
 impl Link {
     /// Has `take` receive the libraries' notices, unless an earlier call has named another. It
-    /// runs on the network thread, so it must neither block nor use the link.
+    /// runs on the thread that drives the wire, so it must neither block nor use the link.
     pub fn on_library_notice(&self, take: impl Fn(LibraryNotice) + Send + Sync + 'static) {
         self.shared.on_notice.get_or_init(|| Box::new(take));
     }

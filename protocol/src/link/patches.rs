@@ -8,8 +8,8 @@ pub(super) type OnPatch = Box<dyn Fn(Patch) -> bool + Send + Sync>;
 
 impl Link {
     /// Has `apply` take the worker's patches, unless an earlier call has named another. It says
-    /// whether a patch was valid. It runs on the network thread, so it must neither block nor use
-    /// the link.
+    /// whether a patch was valid. It runs on the thread that drives the wire, so it must neither
+    /// block nor use the link.
     pub fn on_patch(&self, apply: impl Fn(Patch) -> bool + Send + Sync + 'static) {
         self.shared.on_patch.get_or_init(|| Box::new(apply));
     }

@@ -1,14 +1,12 @@
 //! What kernels have printed. It waits here for a thread of the program, because writing it out
-//! can block, and the network thread must not.
+//! can block, and the thread that drives the wire must not.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
-use super::{Link, Shared};
+use super::Link;
 use crate::command::Printed;
-use crate::handle::Number;
 
 #[derive(Default)]
 pub(super) struct Inbox {
@@ -17,7 +15,7 @@ pub(super) struct Inbox {
     is_busy: AtomicBool,
     /// Held while writing, so that threads keep the order.
     writing: Mutex<()>,
-    arrivals: watch::Sender<u64>,
+    arrivals: AtomicU64,
 }
 
 impl Inbox {
@@ -30,12 +28,12 @@ impl Inbox {
 
     /// Counts a notice that downloads must not overtake.
     pub fn count_notice(&self) {
-        self.arrivals.send_modify(|count| *count += 1);
+        self.arrivals.fetch_add(1, Ordering::Release);
     }
 
-    /// Waits until so many notices have arrived in all.
-    pub async fn until(&self, count: u64) {
-        let _ = self.arrivals.subscribe().wait_for(|&n| n >= count).await;
+    /// Whether so many notices have arrived in all.
+    pub fn has_counted(&self, notices: u64) -> bool {
+        self.arrivals.load(Ordering::Acquire) >= notices
     }
 }
 
@@ -51,16 +49,5 @@ impl Link {
             let waiting = inbox.waiting.lock();
             inbox.is_busy.store(!waiting.is_empty(), Ordering::Release);
         }
-    }
-}
-
-impl Shared {
-    /// Answers [`Aborting`](crate::command::Aborting).
-    pub(super) fn let_abort(&self) {
-        let worker = self.worker.clone();
-        self.runtime.spawn(async move {
-            let mut stream = worker.open_uni().await.ok()?;
-            stream.write_all(&Number::NONE.0.to_le_bytes()).await.ok()
-        });
     }
 }

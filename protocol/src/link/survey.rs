@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::runtime;
 
-use super::attach::block_signals;
 use crate::control::{Describe, Description, NodeAccess, SessionAccess};
 use crate::quic::Dialer;
+use crate::wire::block_signals;
 use crate::{Failure, FailureKind, rpc};
 
 /// Enough for a goodbye to leave. If it does not, the node soon drops the idle connection anyway.

@@ -5,21 +5,57 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pollster::block_on;
-use quinn::RecvStream;
-use tokio::sync::oneshot;
 
 use super::{Link, Shared};
+use crate::Failure;
 use crate::command::{
     Data, Download, Hold, MAX_INLINE_BYTES, ModuleText, Read, Release, Upload, Write,
 };
-use crate::frame::lost;
 use crate::handle::{Address, ModuleId, Number, StreamId};
 use crate::stats::Counter;
-use crate::{Failure, FailureKind};
+use crate::wire::{BulkReader, wrong_length};
 
-/// The downloads whose streams have not arrived yet.
-pub(super) type Downloads = Mutex<HashMap<Number, oneshot::Sender<RecvStream>>>;
+/// The large downloads that no thread waits for.
+#[derive(Default)]
+pub(super) struct Downloads {
+    expected: Mutex<HashMap<Number, Later>>,
+    arriving: Mutex<Vec<(BulkReader, Later)>>,
+}
+
+type Sink = Box<dyn FnMut(usize, &[u8]) + Send>;
+
+/// What is left to do of a [`Link::download_later`].
+struct Later {
+    sink: Sink,
+    offset: usize,
+    bytes: usize,
+    hold: Number,
+}
+
+impl Downloads {
+    /// Drops every sink, because the link has failed.
+    pub fn abandon(&self) {
+        let expected = std::mem::take(&mut *self.expected.lock());
+        let arriving = std::mem::take(&mut *self.arriving.lock());
+        drop((expected, arriving));
+    }
+}
+
+impl Later {
+    /// Passes on what has arrived, and says whether that was all.
+    fn take(&mut self, reader: &mut BulkReader) -> Result<bool, Failure> {
+        let has_ended = reader.read_arrived(|piece| {
+            if self.offset + piece.len() <= self.bytes {
+                (self.sink)(self.offset, piece);
+            }
+            self.offset += piece.len();
+        })?;
+        if self.offset > self.bytes || (has_ended && self.offset < self.bytes) {
+            return Err(wrong_length());
+        }
+        Ok(has_ended)
+    }
+}
 
 /// An upload that has its place in a stream, which waits for the data.
 #[must_use = "the stream waits until the data is sent"]
@@ -45,7 +81,9 @@ impl Link {
     ) -> Result<(), Failure> {
         if data.len() > MAX_INLINE_BYTES {
             let command = upload(stream, address, data.len());
-            return self.shared.send_bulk(data, || self.send(&command));
+            // Waiting for room must not take up a stream.
+            self.shared.wait_for_room()?;
+            return (self.shared).send_bulk(data, || self.shared.enqueue(&command, None));
         }
         let data = data.to_vec();
         self.send(&Write {
@@ -91,17 +129,25 @@ impl Link {
             return Ok(());
         }
         let shared = &self.shared;
-        let arrival = shared.begin_download(stream, address, bytes)?;
+        let number = self.send(&download(stream, address, bytes))?;
         shared.counters.add(Counter::RoundTrips, 1);
-        let sink = |offset, piece: &[u8]| into[offset..][..piece.len()].copy_from_slice(piece);
-        block_on(shared.receive(arrival, bytes, sink))
+        let mut receive = || {
+            let mut reader = shared.wire.accept_bulk(number)?;
+            let notices = reader.notices();
+            (shared.wire).wait_until(|| shared.printed.has_counted(notices).then_some(()))?;
+            reader.read_exact(into)?;
+            reader.finish()
+        };
+        receive().map_err(|failure| shared.explained(failure))?;
+        shared.counters.add(Counter::BytesReceived, bytes as u64);
+        Ok(())
     }
 
     /// Starts a download in stream order and does not wait for it.
     ///
     /// `sink` gets each piece with its offset, and is dropped after the last one or when the link
     /// fails. That happens before anything later in the stream is reported as done. It runs on
-    /// the network thread, so it must neither block nor use the link.
+    /// the thread that drives the wire, so it must neither block nor use the link.
     pub fn download_later(
         &self,
         stream: StreamId,
@@ -115,19 +161,24 @@ impl Link {
                 Ok(data) => sink(0, &data),
                 Err(failure) => shared.fail(failure),
             };
-            self.request(&read(stream, address, bytes), deliver)?;
+            self.request_lazily(&read(stream, address, bytes), deliver)?;
             return Ok(());
         }
         // Replies could overtake the data, which has a stream of its own: hence the hold.
-        let arrival = self.shared.begin_download(stream, address, bytes)?;
-        let hold = self
-            .shared
-            .enqueue(&Hold { stream }, Some(Box::new(|_| ())));
-        let shared = self.shared.clone();
-        self.shared.runtime.spawn(async move {
-            shared.receive(arrival, bytes, sink).await?;
-            shared.enqueue(&Release { hold: hold? }, None)
-        });
+        let shared = &self.shared;
+        shared.wait_for_room()?;
+        // Locked first, so that the data cannot arrive before it is expected.
+        let mut expected = shared.downloads.expected.lock();
+        let number = shared.enqueue(&download(stream, address, bytes), None)?;
+        let later = Later {
+            hold: shared.enqueue(&Hold { stream }, Some(Box::new(|_| ())))?,
+            sink: Box::new(sink),
+            offset: 0,
+            bytes,
+        };
+        expected.insert(number, later);
+        drop(expected);
+        shared.wire.flush_and_listen();
         Ok(())
     }
 }
@@ -136,100 +187,65 @@ impl Shared {
     /// Sends data for the command that `announce` names. That is called once a QUIC stream is
     /// open, so that later uploads cannot take every stream while this one is first in line.
     fn send_bulk(
-        self: &Arc<Self>,
+        &self,
         data: &[u8],
         announce: impl FnOnce() -> Result<Number, Failure>,
     ) -> Result<(), Failure> {
-        block_on(self.unless_failed(async {
-            let mut stream = self.worker.open_uni().await.map_err(lost)?;
-            // Commands go first: one of them may be what lets the worker take this data.
-            stream.set_priority(-1).map_err(lost)?;
-            let number = announce()?.0.to_le_bytes();
-            stream.write_all(&number).await.map_err(lost)?;
-            stream.write_all(data).await.map_err(lost)?;
-            self.counters.add(Counter::BytesSent, data.len() as u64);
-            Ok(())
-        }))
-    }
-
-    fn begin_download(
-        &self,
-        stream: StreamId,
-        address: Address,
-        bytes: usize,
-    ) -> Result<oneshot::Receiver<RecvStream>, Failure> {
-        self.wait_for_room();
-        let command = Download {
-            stream,
-            address,
-            bytes: bytes as u64,
+        let send = || {
+            let mut writer = self.wire.reserve_bulk()?;
+            writer.name(announce()?, 0)?;
+            writer.write(data)
         };
-        let (sender, arrival) = oneshot::channel();
-        // Locked first, so that the data cannot arrive before it is expected.
-        let mut downloads = self.downloads.lock();
-        downloads.insert(self.enqueue(&command, None)?, sender);
-        Ok(arrival)
+        send().map_err(|failure| self.explained(failure))?;
+        self.counters.add(Counter::BytesSent, data.len() as u64);
+        Ok(())
     }
 
-    async fn receive(
-        self: &Arc<Self>,
-        arrival: oneshot::Receiver<RecvStream>,
-        bytes: usize,
-        mut sink: impl FnMut(usize, &[u8]),
-    ) -> Result<(), Failure> {
-        self.unless_failed(async move {
-            let mut stream = arrival.await.map_err(lost)?;
-            let mut offset = 0;
-            while let Some(chunk) = stream.read_chunk(usize::MAX, true).await.map_err(lost)? {
-                if chunk.bytes.len() > bytes - offset {
-                    return Err(wrong_length());
-                }
-                sink(offset, &chunk.bytes);
-                offset += chunk.bytes.len();
-            }
-            self.counters.add(Counter::BytesReceived, offset as u64);
-            (offset == bytes).then_some(()).ok_or_else(wrong_length)
-        })
-        .await
-    }
-
-    /// Hands each stream of bulk data to the download that expects it.
-    pub(super) async fn accept_downloads(&self) -> Failure {
-        let accept = async || {
-            let mut stream = self.worker.accept_uni().await.map_err(lost)?;
-            let mut opening = [[0; 8]; 2];
-            (stream.read_exact(opening.as_flattened_mut()).await).map_err(lost)?;
-            let [number, printed] = opening.map(u64::from_le_bytes);
-            self.printed.until(printed).await;
-            let number = Number(number);
-            let expected = self.downloads.lock().remove(&number);
-            let unasked = || FailureKind::PROTOCOL.because("the worker sent data unasked");
-            drop(expected.ok_or_else(unasked)?.send(stream));
-            Ok(())
-        };
-        loop {
-            if let Err(failure) = accept().await {
-                return failure;
-            }
+    /// Passes on what has arrived of the downloads that no thread waits for.
+    pub(super) fn take_downloads(&self) -> Result<(), Failure> {
+        let mut arriving = self.downloads.arriving.lock();
+        let mut expected = self.downloads.expected.lock();
+        while !expected.is_empty() {
+            let is_due = |number, notices| {
+                expected.contains_key(&number) && self.printed.has_counted(notices)
+            };
+            let Some(reader) = self.wire.try_accept_bulk(is_due) else {
+                break;
+            };
+            arriving.extend(
+                expected
+                    .remove(&reader.number())
+                    .map(|later| (reader, later)),
+            );
         }
-    }
-
-    /// Runs a transfer. If it breaks, so does the link, whose failure says why.
-    async fn unless_failed(
-        self: &Arc<Self>,
-        transfer: impl Future<Output = Result<(), Failure>>,
-    ) -> Result<(), Failure> {
-        tokio::select! {
-            biased;
-            result = transfer => match result {
-                Ok(()) => Ok(()),
-                Err(failure) => {
-             self.runtime.spawn(self.clone().fail_unless_explained(failure));
-             Err(self.until_failed().await)
-         }
+        drop(expected);
+        let mut outcome = Ok(());
+        let has_ended = |(reader, later): &mut (BulkReader, Later)| {
+            later.take(reader).map_err(|e| outcome = Err(e)) == Ok(true)
+        };
+        let ended: Vec<_> = arriving.extract_if(.., has_ended).collect();
+        drop(arriving);
+        for (
+            _,
+            Later {
+                sink, bytes, hold, ..
             },
-            failure = self.until_failed() => Err(failure),
+        ) in ended
+        {
+            drop(sink);
+            self.counters.add(Counter::BytesReceived, bytes as u64);
+            self.enqueue(&Release { hold }, None)?;
+            self.wire.flush();
         }
+        outcome
+    }
+}
+
+fn download(stream: StreamId, address: Address, bytes: usize) -> Download {
+    Download {
+        stream,
+        address,
+        bytes: bytes as u64,
     }
 }
 
@@ -254,8 +270,4 @@ fn exactly(bytes: usize, reply: Result<Data, Failure>) -> Result<Vec<u8>, Failur
     (data.len() == bytes)
         .then_some(data)
         .ok_or_else(wrong_length)
-}
-
-fn wrong_length() -> Failure {
-    FailureKind::PROTOCOL.because("the worker sent data of the wrong length")
 }
