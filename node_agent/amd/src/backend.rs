@@ -116,14 +116,14 @@ impl Backend for Hip {
         self.borders.copy_in(stream, to, from, part)
     }
 
-    fn copy_out(
+    fn begin_copy_out(
         &self,
         stream: &Stream,
         to: &mut Pinned,
         from: Address,
         bytes: usize,
     ) -> Result<(), Failure> {
-        self.borders.copy_out(stream, &mut to[..bytes], from)
+        self.borders.begin_copy_out(stream, &mut to[..bytes], from)
     }
 
     fn copy(&self, stream: &Stream, to: Rows, from: Rows) -> Result<(), Failure> {

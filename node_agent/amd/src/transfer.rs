@@ -28,14 +28,19 @@ impl Borders {
         })
     }
 
-    pub fn copy_out(&self, stream: &Stream, to: &mut [u8], from: Address) -> Result<(), Failure> {
-        let raw = stream.enter()?;
-        let queued = self.in_pieces([from], to.len() as u64, |at, bytes| {
+    pub fn begin_copy_out(
+        &self,
+        stream: &Stream,
+        to: &mut [u8],
+        from: Address,
+    ) -> Result<(), Failure> {
+        let stream = stream.enter()?;
+        self.in_pieces([from], to.len() as u64, |at, bytes| {
             let (to, from) = (to[at as usize..].as_mut_ptr(), pointer(from.offset(at)));
-            // SAFETY: the destination stays borrowed until the stream has been waited for.
-            unsafe { call!(hipMemcpyDtoHAsync(to.cast(), from, bytes, raw)) }
-        });
-        stream.synchronize().and(queued)
+            // SAFETY: the destination is pinned, and the worker leaves it alone until the copy is
+            // done.
+            unsafe { call!(hipMemcpyDtoHAsync(to.cast(), from, bytes, stream)) }
+        })
     }
 
     pub fn copy(&self, stream: &Stream, to: Rows, from: Rows) -> Result<(), Failure> {

@@ -7,34 +7,38 @@ use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
 use telewarp_protocol::command::{ContentKey, Translated};
-use telewarp_protocol::frame::{self, Call, Frame, FrameReader};
+use telewarp_protocol::frame::{self, Call, Frame, FrameReader, lost};
 use telewarp_protocol::handle::Number;
 use telewarp_protocol::{Failure, FailureKind};
-use tokio::net::unix::OwnedReadHalf;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::Notify;
 
-use crate::client::Outgoing;
+use crate::client::Client;
 use crate::local::{
     self, Balance, Charge, FetchUpload, KeepUpload, Piece, Recall, Refund, Translate, Translation,
 };
 
 type OnReply = Box<dyn FnOnce(Frame<'_>, Vec<u8>) + Send>;
 
-/// A way to call the agent from any thread but the network's.
+/// A way to call the agent from any thread but the main one.
 #[derive(Clone)]
 pub struct Agent(Arc<Inner>);
 
 struct Inner {
-    to_agent: Outgoing,
-    to_client: Outgoing,
+    client: Arc<Client>,
+    unsent: Mutex<Vec<u8>>,
+    filled: Notify,
     last_number: AtomicU64,
     unanswered: Mutex<HashMap<Number, OnReply>>,
 }
 
 impl Agent {
-    pub(crate) fn new(to_agent: Outgoing, to_client: Outgoing) -> Self {
+    pub(crate) fn new(client: Arc<Client>) -> Self {
         Self(Arc::new(Inner {
-            to_agent,
-            to_client,
+            client,
+            unsent: Mutex::default(),
+            filled: Notify::new(),
             last_number: AtomicU64::new(0),
             unanswered: Mutex::default(),
         }))
@@ -54,7 +58,7 @@ impl Agent {
             outcome => outcome,
         }?;
         if !cached {
-            self.0.to_client.send(Number::NONE, &Translated);
+            self.0.client.tell(&Translated);
         }
         Ok((info, code_object))
     }
@@ -87,12 +91,25 @@ impl Agent {
             drop(sender.send(frame.decode_reply().map(|reply| (reply, attachment))));
         });
         self.0.unanswered.lock().insert(number, on_reply);
-        self.0.to_agent.write(|out| {
-            local::attach(number, attachment, out);
-            frame::encode(number, call, out);
-        });
+        let mut unsent = self.0.unsent.lock();
+        local::attach(number, attachment, &mut unsent);
+        frame::encode(number, call, &mut unsent);
+        drop(unsent);
+        self.0.filled.notify_one();
         let gone = |_| FailureKind::INTERNAL.because("the node's agent is gone");
         receiver.recv().map_err(gone)?
+    }
+
+    /// Writes the calls as they come, until the agent is gone.
+    pub(crate) async fn write_calls(
+        &self,
+        mut sink: OwnedWriteHalf,
+    ) -> Result<Infallible, Failure> {
+        loop {
+            self.0.filled.notified().await;
+            let batch = std::mem::take(&mut *self.0.unsent.lock());
+            sink.write_all(&batch).await.map_err(lost)?;
+        }
     }
 
     /// Hands each answer to the thread that waits for it, until the agent is gone.

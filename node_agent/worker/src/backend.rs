@@ -121,8 +121,8 @@ pub trait Backend: Sized + Send + Sync + 'static {
         part: Range<usize>,
     ) -> Result<(), Failure>;
 
-    /// Copies from the device to the start of a pinned buffer, and waits for that.
-    fn copy_out(
+    /// Copies from the device to the start of a pinned buffer, which is left alone until it is done.
+    fn begin_copy_out(
         &self,
         stream: &Self::Stream,
         to: &mut Self::Pinned,
@@ -147,6 +147,7 @@ pub trait Backend: Sized + Send + Sync + 'static {
     /// Creates a stream that no other stream's kernel can hold up, by sharing a queue with it.
     fn create_stream_apart(&self, device: u32) -> Result<Self::Stream, Failure>;
     fn synchronize_stream(&self, stream: &Self::Stream) -> Result<(), Failure>;
+    /// This and [`event_is_done`](Self::event_is_done) are polled, and must never wait.
     fn stream_is_done(&self, stream: &Self::Stream) -> Result<bool, Failure>;
 
     /// Makes a new event at the end of a stream.

@@ -1,56 +1,25 @@
 //! The worker's side of the connection to its client: answers, failure, and bulk data.
 
-use std::collections::HashMap;
-use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Condvar, Mutex};
-use quinn::{Connection, RecvStream, SendStream};
 use telewarp_protocol::command::{Aborting, Channel, MAX_INLINE_BYTES, Printed};
-use telewarp_protocol::frame::{self, Payload, lost};
+use telewarp_protocol::frame::{self, Payload};
 use telewarp_protocol::handle::Number;
+use telewarp_protocol::wire::{BulkReader, BulkWriter, Wire};
 use telewarp_protocol::{Failure, FailureKind};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::runtime;
 use tokio::sync::Notify;
 
 use crate::{Drain, Output};
 
-/// Frames on their way out. Any thread can add to them without waiting for the network.
-#[derive(Clone, Default)]
-pub(crate) struct Outgoing(Arc<(Mutex<Vec<u8>>, Notify)>);
-
-impl Outgoing {
-    pub fn write(&self, append: impl FnOnce(&mut Vec<u8>)) {
-        let (unsent, filled) = &*self.0;
-        append(&mut unsent.lock());
-        filled.notify_one();
-    }
-
-    pub fn send<M: Payload>(&self, number: Number, message: &M) {
-        self.write(|out| frame::encode(number, message, out));
-    }
-
-    /// Writes the frames to `sink` as they come, until it breaks.
-    pub async fn pump(&self, mut sink: impl AsyncWrite + Unpin) -> Result<Infallible, Failure> {
-        let (unsent, filled) = &*self.0;
-        loop {
-            filled.notified().await;
-            let batch = std::mem::take(&mut *unsent.lock());
-            sink.write_all(&batch).await.map_err(lost)?;
-        }
-    }
-}
-
 type Hook = Box<dyn Fn() -> Result<(), Failure> + Send + Sync>;
 
 /// The one client of this worker.
 pub(crate) struct Client {
-    connection: Connection,
+    wire: Wire,
     runtime: runtime::Handle,
-    answers: Outgoing,
     output: Arc<dyn Output>,
     /// How many notices have been sent that downloads must not overtake.
     notices: AtomicU64,
@@ -58,31 +27,36 @@ pub(crate) struct Client {
     has_failed_assertion: AtomicBool,
     failure: OnceLock<Failure>,
     failed: Notify,
-    /// The bulk data that has begun to arrive, by its command.
-    uploads: Mutex<HashMap<Number, RecvStream>>,
-    upload_arrived: Condvar,
 }
 
 impl Client {
     /// It must be called inside the runtime.
-    pub fn new(connection: Connection, answers: Outgoing, output: Arc<dyn Output>) -> Self {
+    pub fn new(wire: Wire, output: Arc<dyn Output>) -> Self {
         Self {
-            connection,
+            wire,
             runtime: runtime::Handle::current(),
-            answers,
             output,
             notices: AtomicU64::new(0),
             before_results: OnceLock::new(),
             has_failed_assertion: AtomicBool::new(false),
             failure: OnceLock::new(),
             failed: Notify::new(),
-            uploads: Mutex::default(),
-            upload_arrived: Condvar::new(),
         }
     }
 
-    pub fn runtime(&self) -> &runtime::Handle {
-        &self.runtime
+    /// Sends a notice now. Downloads may overtake it.
+    pub fn tell(&self, notice: &impl Payload) {
+        self.send(|out| frame::encode(Number::NONE, notice, out));
+    }
+
+    fn send(&self, append: impl FnOnce(&mut Vec<u8>)) {
+        self.wire.send(append);
+        self.wire.flush();
+    }
+
+    /// Waits while the client is behind with what has been sent, so that no more piles up.
+    pub fn wait_for_room(&self) {
+        self.wire.wait_for_room();
     }
 
     /// Answers a command, unless the worker has failed: then the work may not have been done.
@@ -92,7 +66,7 @@ impl Client {
             Err(_) => self.send_output(Drain::Finished),
         }
         if self.failure.get().is_none() {
-            (self.answers).write(|out| frame::encode_reply(number, &reply, out));
+            self.send(|out| frame::encode_reply(number, &reply, out));
         }
     }
 
@@ -111,7 +85,7 @@ impl Client {
     /// Sends a notice that no later answer or download overtakes.
     pub fn notify(&self, notice: &impl Payload) {
         self.notices.fetch_add(1, Ordering::Relaxed);
-        self.answers.send(Number::NONE, notice);
+        (self.wire).send(|out| frame::encode(Number::NONE, notice, out));
     }
 
     /// Sends what kernels have printed.
@@ -138,16 +112,17 @@ impl Client {
         match self.failed_assertion() {
             Some(failure) => self.fail(failure),
             None if self.notices.load(Ordering::Relaxed) == 0 => return,
-            None => self.answers.send(Number::NONE, &Aborting),
+            None => self.tell(&Aborting),
         }
-        self.upload(Number::NONE);
+        // A client that is gone has nothing more to hear.
+        drop(self.upload(Number::NONE));
     }
 
     /// Tells the client that the worker cannot go on, and has it end.
     pub fn fail(&self, failure: Failure) {
         let failure = self.failed_assertion().unwrap_or(failure);
         if self.failure.set(failure.clone()).is_ok() {
-            self.answers.send(Number::NONE, &failure);
+            self.tell(&failure);
             self.failed.notify_one();
         }
     }
@@ -168,45 +143,16 @@ impl Client {
         }
     }
 
-    /// Takes in the streams of bulk data, until the connection ends. They stay unread, which is
-    /// what slows the client down, until their turn comes.
-    pub async fn accept_uploads(&self) -> Result<Infallible, Failure> {
-        loop {
-            let mut stream = self.connection.accept_uni().await.map_err(lost)?;
-            let mut number = [0; 8];
-            stream.read_exact(&mut number).await.map_err(lost)?;
-            let number = Number(u64::from_le_bytes(number));
-            self.uploads.lock().insert(number, stream);
-            self.upload_arrived.notify_all();
-        }
-    }
-
-    /// Waits for the data of an upload to begin.
-    pub fn upload(&self, number: Number) -> RecvStream {
-        let mut uploads = self.uploads.lock();
-        loop {
-            match uploads.remove(&number) {
-                Some(stream) => return stream,
-                None => self.upload_arrived.wait(&mut uploads),
-            }
-        }
+    /// Waits for the data of an upload to begin. It stays unread until then, which is what slows
+    /// the client down.
+    pub fn upload(&self, number: Number) -> Result<BulkReader, Failure> {
+        self.wire.accept_bulk(number)
     }
 
     /// Opens the stream for the data of a download.
-    pub fn download(&self, number: Number) -> Result<SendStream, Failure> {
+    pub fn download(&self, number: Number) -> Result<BulkWriter, Failure> {
         self.send_results();
-        let notices = self.notices.load(Ordering::Relaxed);
-        self.runtime.block_on(async {
-            let mut stream = self.connection.open_uni().await.map_err(lost)?;
-            // Answers go first, so that a large copy does not delay another stream's calls.
-            stream.set_priority(-1).map_err(lost)?;
-            let opening = [number.0, notices].map(u64::to_le_bytes);
-            stream
-                .write_all(opening.as_flattened())
-                .await
-                .map_err(lost)?;
-            Ok(stream)
-        })
+        (self.wire).open_bulk(number, self.notices.load(Ordering::Relaxed))
     }
 }
 

@@ -5,14 +5,15 @@
 //! While that queue is empty, which is nearly always, the dispatcher submits work itself.
 
 use std::collections::VecDeque;
-
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 use telewarp_protocol::Failure;
 
 use crate::Backend;
+use crate::backlog::{Backlog, Weight};
 use crate::client::Client;
+use crate::patience::Patience;
 use crate::staging::{BufferPool, Staging};
 
 /// What all the lanes of a worker share.
@@ -20,6 +21,7 @@ pub(crate) struct Common<B: Backend> {
     pub backend: B,
     pub client: Arc<Client>,
     pub buffers: BufferPool<B>,
+    pub backlog: Backlog,
 }
 
 /// A point in a lane. It gets its event when the lane's work has been submitted up to there.
@@ -36,7 +38,7 @@ pub(crate) struct Lane<B: Backend> {
     pub stream: B::Stream,
     pub staging: Mutex<Staging<B>>,
     /// `None` while no thread is working through steps.
-    queue: Mutex<Option<VecDeque<Step<B>>>>,
+    queue: Mutex<Option<VecDeque<(Step<B>, Weight)>>>,
 }
 
 impl<B: Backend> Lane<B> {
@@ -99,9 +101,10 @@ impl<B: Backend> Lane<B> {
             let result = step(lane)?;
             Ok(Box::new(|| report(result)))
         });
+        let weight = self.common.backlog.add(size_of_val(&*step));
         let mut queue = self.queue.lock();
         let was_clear = queue.is_none();
-        queue.get_or_insert_default().push_back(step);
+        queue.get_or_insert_default().push_back((step, weight));
         drop(queue);
         if was_clear {
             let lane = self.clone();
@@ -111,9 +114,10 @@ impl<B: Backend> Lane<B> {
 
     fn work_through_queue(&self) -> Result<(), Failure> {
         let mut queue = self.queue.lock();
-        while let Some(step) = queue.as_mut().and_then(VecDeque::pop_front) {
+        while let Some((step, weight)) = queue.as_mut().and_then(VecDeque::pop_front) {
             let report = MutexGuard::unlocked(&mut queue, || step(self))?;
             report();
+            self.common.backlog.remove(weight);
         }
         *queue = None;
         Ok(())
@@ -122,6 +126,11 @@ impl<B: Backend> Lane<B> {
     /// Waits until the device has done all that was submitted.
     pub fn synchronize(&self) -> Result<(), Failure> {
         self.backend().synchronize_stream(&self.stream)
+    }
+
+    /// Whether the lane is clear, and the device is done before `patience` runs out.
+    pub fn finishes(&self, patience: &mut Patience) -> Result<bool, Failure> {
+        Ok(self.is_clear() && patience.until(|| self.backend().stream_is_done(&self.stream))?)
     }
 
     /// Marks the end of the lane's work so far.

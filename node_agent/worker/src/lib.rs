@@ -3,19 +3,22 @@
 //! This crate is everything about that job which is the same for every GPU vendor. A vendor's
 //! executable implements [`Backend`] and calls [`main`].
 //!
-//! Three kinds of thread do the work. The main thread runs the network. The dispatcher reads
-//! commands in order and never waits for the client or for its work on a device. Whatever must wait
-//! goes to the lane of its stream, which borrows a thread for as long as it has a queue.
+//! Three kinds of thread do the work. The dispatcher drives the socket, reads commands in order, and
+//! waits only some microseconds for their work on a device. Whatever must wait longer goes to the
+//! lane of its stream, which borrows a thread for as long as it has a queue. The main thread talks
+//! to the agent.
 
 mod abort;
 mod agent;
 mod backend;
+mod backlog;
 mod client;
 pub mod collective;
 mod dispatch;
 mod lane;
 mod library;
 pub mod local;
+mod patience;
 mod serve;
 mod staging;
 

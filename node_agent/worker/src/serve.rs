@@ -3,32 +3,22 @@
 use std::io::{self, Write};
 use std::net::UdpSocket;
 use std::os::fd::AsFd;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::{Connection, Endpoint, RecvStream, SendStream};
 use telewarp_protocol::command::Hello;
 use telewarp_protocol::credentials::{Identity, Secret};
-use telewarp_protocol::frame::{self, FrameReader, lost};
+use telewarp_protocol::frame::{self, Frame, FrameReader};
 use telewarp_protocol::handle::Number;
-use telewarp_protocol::quic::{self, Traffic};
-use telewarp_protocol::{Failure, FailureKind};
+use telewarp_protocol::wire::{Frames, Listener, Wire};
+use telewarp_protocol::{Failure, FailureKind, quic};
 use tokio::net::UnixStream;
-use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::task::spawn_blocking;
 
-use crate::client::{Client, Outgoing, catching_panics};
+use crate::client::{Client, catching_panics};
 use crate::dispatch::{Dispatcher, MAX_STREAMS};
-
 use crate::local::{Devices, Listening, Order, Serve};
 use crate::{Agent, Backend, Library, abort};
-
-/// How long a worker waits for its client to connect.
-const ADMISSION_TIME: Duration = Duration::from_secs(10);
-
-/// How many strangers may be shaking hands at once.
-const MAX_CANDIDATES: usize = 16;
 
 /// How long a failed worker stays for its client to hear why.
 const FAREWELL_TIME: Duration = Duration::from_secs(1);
@@ -68,18 +58,34 @@ async fn obey<B: Backend>() -> Result<(), Failure> {
             };
         }
     };
-    let (backend, endpoint, listening) = match start::<B>(&order) {
+    let (backend, listener, listening) = match start::<B>(&order) {
         Ok(started) => started,
         Err(failure) => return frame::write(&mut to_agent, &failure).await,
     };
     frame::write(&mut to_agent, &listening).await?;
 
-    let (calls, answers) = (Outgoing::default(), Outgoing::default());
-    let agent = Agent::new(calls.clone(), answers.clone());
+    // The agent says nothing until it is asked, so this read ends only if the agent is gone.
+    let (wire, commands) = tokio::select! {
+        admitted = admit(listener, order.secret) => admitted?,
+        frame = from_agent.expect() => return Err(frame?.unexpected()),
+    };
+    let client = Arc::new(Client::new(wire.clone(), backend.output()));
+    let witness = client.clone();
+    abort::before(move || witness.before_abort()).map_err(|e| FailureKind::INTERNAL.because(e))?;
+    let agent = Agent::new(client.clone());
+    let dispatcher = Dispatcher::new(backend, &order, client.clone(), agent.clone());
+    client.spawn(|| dispatcher.run(commands).map(drop));
+
+    let failed = async {
+        let failure = client.until_failed().await;
+        tokio::time::sleep(FAREWELL_TIME).await;
+        failure
+    };
     tokio::select! {
         Err(failure) = agent.read_answers(from_agent) => Err(failure),
-        Err(failure) = calls.pump(to_agent) => Err(failure),
-        outcome = serve(backend, &order, &endpoint, agent.clone(), answers) => outcome,
+        Err(failure) = agent.write_calls(to_agent) => Err(failure),
+        _ = spawn_blocking(move || wire.until_closed()) => Ok(()),
+        failure = failed => Err(failure),
     }
 }
 
@@ -90,7 +96,7 @@ fn agent_socket() -> io::Result<UnixStream> {
     UnixStream::from_std(socket)
 }
 
-fn start<B: Backend>(order: &Serve) -> Result<(B, Endpoint, Listening), Failure> {
+fn start<B: Backend>(order: &Serve) -> Result<(B, Listener, Listening), Failure> {
     let backend = B::open()?;
     let found = backend.devices().len();
     if found != order.devices as usize {
@@ -110,89 +116,23 @@ fn start<B: Backend>(order: &Serve) -> Result<(B, Endpoint, Listening), Failure>
         port: socket.local_addr().map_err(internal)?.port(),
         fingerprint: identity.fingerprint(),
     };
-    let endpoint = quic::listen(socket, &identity, Traffic::Data).map_err(internal)?;
-    Ok((backend, endpoint, listening))
+    let listener = Listener::new(socket, &identity).map_err(internal)?;
+    Ok((backend, listener, listening))
 }
 
-async fn serve<B: Backend>(
-    backend: B,
-    order: &Serve,
-    endpoint: &Endpoint,
-    agent: Agent,
-    answers: Outgoing,
-) -> Result<(), Failure> {
-    let admitted = timeout(ADMISSION_TIME, admit(endpoint, order.secret)).await;
-    let never_came = || FailureKind::UNREACHABLE.because("the client never connected");
-    let admitted = admitted.ok().flatten().ok_or_else(never_came)?;
-    endpoint.set_server_config(None);
-
-    let client = Arc::new(Client::new(
-        admitted.connection,
-        answers.clone(),
-        backend.output(),
-    ));
-    let listener = client.clone();
-    abort::before(move || listener.before_abort()).map_err(|e| FailureKind::INTERNAL.because(e))?;
-    let dispatcher = Dispatcher::new(backend, order, client.clone(), agent);
-    client.spawn(|| dispatcher.run(admitted.hello, admitted.commands).map(drop));
-
-    let client_left = async {
-        tokio::select! {
-            _ = answers.pump(admitted.answers) => (),
-            _ = client.accept_uploads() => (),
-        }
+/// Waits for the connection whose first command shows the secret. Anyone else who connects is
+/// dropped, and does not keep it out.
+async fn admit(listener: Listener, secret: Secret) -> Result<(Wire, Frames), Failure> {
+    let is_client = move |first: Frame<'_>| {
+        first.number == Number(1)
+            && first
+                .decode()
+                .is_ok_and(|hello: Hello| hello.secret == secret)
     };
-    let failed = async {
-        let failure = client.until_failed().await;
-        tokio::time::sleep(FAREWELL_TIME).await;
-        failure
-    };
-    tokio::select! {
-        () = client_left => Ok(()),
-        failure = failed => Err(failure),
-    }
-}
-
-/// A connection whose first command showed the secret.
-struct Admitted {
-    connection: Connection,
-    hello: Hello,
-    commands: FrameReader<RecvStream>,
-    answers: SendStream,
-}
-
-/// Waits for the client. Anyone else who connects is dropped, and does not keep it out.
-async fn admit(endpoint: &Endpoint, secret: Secret) -> Option<Admitted> {
-    let mut candidates = JoinSet::new();
-    loop {
-        tokio::select! {
-            incoming = endpoint.accept(), if candidates.len() < MAX_CANDIDATES => {
-                candidates.spawn(timeout(quic::CONNECT_TIMEOUT, examine(incoming?, secret)));
-            }
-            Some(verdict) = candidates.join_next() => {
-                if let Ok(Ok(Ok(admitted))) = verdict {
-                    return Some(admitted);
-                }
-            }
-        }
-    }
-}
-
-async fn examine(incoming: quinn::Incoming, secret: Secret) -> Result<Admitted, Failure> {
-    let connection = incoming.await.map_err(lost)?;
-    let (answers, commands) = connection.accept_bi().await.map_err(lost)?;
-    let mut commands = FrameReader::new(commands);
-    let first = commands.expect().await?;
-    let hello: Hello = first.decode()?;
-    if hello.secret != secret || first.number != Number(1) {
-        return Err(FailureKind::DENIED.because("wrong secret"));
-    }
-    Ok(Admitted {
-        connection,
-        hello,
-        commands,
-        answers,
-    })
+    // A cut may come before the handshake. The agent ends a worker whose client has given up.
+    let within = quic::idle_timeout(quic::MAX_OUTAGE);
+    let admission = spawn_blocking(move || listener.admit(within, is_client));
+    (admission.await).map_err(|error| FailureKind::INTERNAL.because(error))?
 }
 
 /// The devices, with the libraries that a worker can load from inside its confinement.

@@ -1,6 +1,6 @@
 //! The pinned buffers that a stream's copies pass through.
 //!
-//! A stream has two, so that the network fills one while the device drains the other.
+//! A stream has two, so that the network works on one while the device works on the other.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -55,7 +55,7 @@ pub(crate) struct Staging<B: Backend> {
     current: Option<B::Pinned>,
     /// How much of the current buffer the device may still be reading.
     used: usize,
-    /// The other buffer, and the event after which the device has read it.
+    /// The other buffer, and the event after which the device is done with it.
     previous: Option<(B::Pinned, B::Event)>,
 }
 
@@ -100,11 +100,50 @@ impl<B: Backend> Staging<B> {
         from: Address,
         bytes: usize,
     ) -> Result<&[u8], Failure> {
+        self.begin_copy_out(lane, from, bytes)?;
+        lane.synchronize()?;
+        Ok(self.copied_out(bytes))
+    }
+
+    /// Queues such a copy. The buffers have no other use until its bytes have been taken.
+    pub fn begin_copy_out(
+        &mut self,
+        lane: &Lane<B>,
+        from: Address,
+        bytes: usize,
+    ) -> Result<(), Failure> {
         // The stream runs in order, so earlier copies have read the buffer before this writes it.
         self.used = 0;
         let buffer = self.current(lane)?;
-        lane.backend().copy_out(&lane.stream, buffer, from, bytes)?;
-        Ok(&buffer[..bytes])
+        (lane.backend()).begin_copy_out(&lane.stream, buffer, from, bytes)
+    }
+
+    /// The bytes of the latest copy from the device, once the stream is done.
+    pub fn copied_out(&self, bytes: usize) -> &[u8] {
+        self.current.as_ref().map_or(&[], |buffer| &buffer[..bytes])
+    }
+
+    /// Passes pieces of device memory to `consume`, each while the device copies the next.
+    pub fn copy_all_out(
+        &mut self,
+        lane: &Lane<B>,
+        pieces: impl Iterator<Item = (Address, usize)>,
+        mut consume: impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mut arriving = None;
+        for (from, bytes) in pieces {
+            let arrived = arriving.replace(bytes);
+            if arrived.is_some() {
+                self.switch(lane)?;
+            }
+            self.begin_copy_out(lane, from, bytes)?;
+            if let Some((bytes, (buffer, filled))) = arrived.zip(self.previous.as_ref()) {
+                lane.backend().synchronize_event(filled)?;
+                consume(&buffer[..bytes])?;
+            }
+        }
+        lane.synchronize()?;
+        consume(self.copied_out(arriving.unwrap_or(0)))
     }
 
     /// Returns the buffers of a stream whose work is done.

@@ -10,6 +10,7 @@ use telewarp_protocol::handle::{ContextId, EventId};
 use super::{Dispatcher, not_ready};
 use crate::Backend;
 use crate::lane::Marker;
+use crate::patience::Patience;
 
 /// The most recorded events that one process can have on a node.
 pub(super) const MAX_EVENTS: usize = 1 << 20;
@@ -34,7 +35,13 @@ impl<B: Backend> Dispatcher<B> {
     }
 
     pub(super) fn synchronize_event(&self, command: SynchronizeEvent) -> Result<(), Failure> {
-        let marker = self.events.get(command.event)?.marker.clone();
+        let marker = &self.events.get(command.event)?.marker;
+        if let Some(event) = marker.get()
+            && Patience::brief().until(|| self.common.backend.event_is_done(event))?
+        {
+            return self.answer(Ok(Done));
+        }
+        let marker = marker.clone();
         let (common, answer) = (self.common.clone(), self.answerer());
         self.common.client.spawn(move || {
             common.backend.synchronize_event(marker.wait())?;

@@ -54,6 +54,7 @@ struct Graph<B: Backend> {
     launched: Option<(StreamId, Marker<B>)>,
 }
 
+#[derive(Clone)]
 struct Step {
     commands: Arc<[Command]>,
     bytes: usize,
@@ -126,17 +127,28 @@ impl<B: Backend> Dispatcher<B> {
         }
         let graph = self.graphs.find_or_add(launch.graph)?;
         let steps = graph.steps.range(launch.first..launch.end);
-        let steps: Vec<_> = steps.map(|(_, step)| step.commands.clone()).collect();
+        let steps: Vec<_> = steps.map(|(_, step)| step.clone()).collect();
         if let Some((_, end)) = graph.launched.take().filter(|(last, _)| *last != stream) {
             self.streams.next_work(stream)?.follow(end)?;
         }
-        for mut command in steps.iter().flat_map(|step| step.iter().cloned()) {
-            *stream_of(&mut command)? = stream;
-            self.handle(command)?;
+        for step in steps {
+            (self.common.backlog).set_payload(step.bytes / step.commands.len().max(1));
+            for command in step.commands.iter() {
+                self.replay(stream, command)?;
+            }
         }
         let end = self.streams.next_work(stream)?.mark(false)?;
         self.graphs.find_or_add(launch.graph)?.launched = Some((stream, end));
         Ok(())
+    }
+
+    fn replay(&mut self, stream: StreamId, command: &Command) -> Result<(), Failure> {
+        if let Command::Launch(launch) = command {
+            return self.launch(stream, launch);
+        }
+        let mut command = command.clone();
+        *stream_of(&mut command)? = stream;
+        self.handle(command)
     }
 }
 

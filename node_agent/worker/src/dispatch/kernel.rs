@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use rkyv::rancor;
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{
-    Launch, LoadKernel, LoadModule, MAX_MODULE_BYTES, ModuleText, SetLimits, UnloadModule,
+    ArchivedLaunch, Launch, LoadKernel, LoadModule, MAX_MODULE_BYTES, ModuleText, SetLimits,
+    UnloadModule,
 };
-use telewarp_protocol::frame::Done;
+use telewarp_protocol::frame::{Done, Frame};
 use telewarp_protocol::handle::{ContextId, KernelId, ModuleId, StreamId};
 
 use super::table::{Table, unknown};
 use super::{Dispatcher, broken};
+use crate::lane::Common;
 use crate::{Backend, Drain};
 
 /// The most modules that one process can have on a node.
@@ -70,6 +73,14 @@ impl<B: Backend> Programs<B> {
         (kernels, self.contexts.remove(&context))
     }
 
+    fn kernel(&self, id: KernelId, context: ContextId) -> Result<&Arc<B::Kernel>, Failure> {
+        let kernel = self.kernels.get(id)?;
+        if kernel.context != context {
+            return Err(broken("it launched a kernel in another context's stream"));
+        }
+        Ok(&kernel.loaded)
+    }
+
     fn context(&self, id: ContextId) -> Result<&B::Context, Failure> {
         self.contexts.get(&id).ok_or_else(|| unknown(id))
     }
@@ -124,20 +135,75 @@ impl<B: Backend> Dispatcher<B> {
         id: KernelId,
         stream: StreamId,
     ) -> Result<Arc<B::Kernel>, Failure> {
-        let kernel = self.programs.kernels.get(id)?;
-        if kernel.context != self.streams.context_of(stream)? {
-            return Err(broken("it launched a kernel in another context's stream"));
-        }
-        Ok(kernel.loaded.clone())
+        let context = self.streams.context_of(stream)?;
+        self.programs.kernel(id, context).cloned()
     }
 
-    pub(super) fn launch(&mut self, command: Launch) -> Result<(), Failure> {
-        let loaded = self.kernel_for(command.kernel, command.stream)?;
-        let is_ready = self.common.backend.is_ready(&loaded, &command);
-        self.common.client.send_output(Drain::Ready);
-        let lane = self.streams.next_work(command.stream)?;
-        lane.run_if(is_ready, move |lane| {
-            lane.backend().launch(&lane.stream, &loaded, &command)
-        })
+    /// Launches a kernel in `stream`, whichever one the command names: a graph's names none. It
+    /// allocates only if the launch has to wait in the lane.
+    pub(super) fn launch(&mut self, stream: StreamId, command: &Launch) -> Result<(), Failure> {
+        let context = self.streams.context_of(stream)?;
+        let kernel = self.programs.kernel(command.kernel, context)?;
+        let Common {
+            backend, client, ..
+        } = &*self.common;
+        client.send_output(Drain::Ready);
+        let lane = self.streams.next_work(stream)?;
+        if lane.is_clear() && backend.is_ready(kernel, command) {
+            return backend.launch(&lane.stream, kernel, command);
+        }
+        let (kernel, command) = (kernel.clone(), command.clone());
+        lane.queue(move |lane| lane.backend().launch(&lane.stream, &kernel, &command));
+        Ok(())
+    }
+}
+
+/// Validates and reads a launch, with its arguments in a buffer that has served before.
+pub(super) fn decode_launch(frame: &Frame<'_>, mut arguments: Vec<u8>) -> Result<Launch, Failure> {
+    let launch = rkyv::access::<ArchivedLaunch, rancor::Failure>(frame.payload);
+    let launch = launch.map_err(|_| broken("a launch is malformed"))?;
+    arguments.clear();
+    arguments.extend_from_slice(&launch.arguments);
+    Ok(Launch {
+        stream: StreamId(launch.stream.0.into()),
+        kernel: KernelId(launch.kernel.0.into()),
+        grid: launch.grid.map(Into::into),
+        block: launch.block.map(Into::into),
+        dynamic_shared_bytes: launch.dynamic_shared_bytes.into(),
+        cooperative: launch.cooperative,
+        arguments,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use telewarp_protocol::frame::{HEADER_BYTES, to_bytes};
+
+    use super::*;
+
+    #[test]
+    fn a_launch_reads_as_any_message_does_whichever_byte_is_damaged() {
+        let launch = Launch {
+            stream: StreamId(1),
+            kernel: KernelId(2),
+            grid: [3, 4, 5],
+            block: [6, 7, 8],
+            dynamic_shared_bytes: 9,
+            cooperative: true,
+            arguments: vec![10, 11],
+        };
+        let read = |bytes: &[u8]| {
+            let frame = Frame::parse(bytes).unwrap().unwrap();
+            let quickly = decode_launch(&frame, vec![12; 5]).ok();
+            assert_eq!(quickly, frame.decode().ok());
+            quickly
+        };
+        let whole = to_bytes(&launch);
+        assert_eq!(read(&whole), Some(launch));
+        for at in HEADER_BYTES..whole.len() {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 0x82;
+            read(&damaged);
+        }
     }
 }

@@ -14,6 +14,7 @@ mod matmul;
 mod memory;
 mod mirror;
 mod parts;
+mod postponed;
 mod stream;
 mod table;
 mod transfer;
@@ -22,11 +23,12 @@ mod waits;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use quinn::RecvStream;
-use telewarp_protocol::command::{Command, Hello};
-use telewarp_protocol::frame::{Done, FrameReader, Payload};
+use telewarp_protocol::command::{Command, Launch, Throttle};
+use telewarp_protocol::frame::{Done, Frame, Payload};
 use telewarp_protocol::handle::{EventId, Number};
+use telewarp_protocol::wire::Frames;
 use telewarp_protocol::{Failure, FailureKind};
 
 pub(crate) use self::stream::MAX_STREAMS;
@@ -34,16 +36,21 @@ pub(crate) use self::stream::MAX_STREAMS;
 use self::collective::Communicators;
 use self::event::{Event, MAX_EVENTS};
 use self::graph::Graphs;
-use self::kernel::Programs;
+use self::kernel::{Programs, decode_launch};
 use self::memory::Memory;
 use self::mirror::Mirrors;
 use self::parts::Parts;
+use self::postponed::Postponed;
 use self::stream::Streams;
 use self::table::Table;
+use crate::backlog::Backlog;
 use crate::client::Client;
 use crate::lane::Common;
 use crate::local::Serve;
 use crate::{Agent, Backend};
+
+/// How often postponed commands look for room in the lanes.
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Everything that the client has made, and the means to run its commands.
 pub(crate) struct Dispatcher<B: Backend> {
@@ -61,16 +68,20 @@ pub(crate) struct Dispatcher<B: Backend> {
     memory: Memory<B>,
     mirrors: Arc<Mirrors<B>>,
     parts: Parts,
+    postponed: Postponed,
     programs: Programs<B>,
+    /// The buffer that launches' arguments are read into.
+    arguments: Vec<u8>,
 }
 
 impl<B: Backend> Dispatcher<B> {
     pub fn new(backend: B, order: &Serve, client: Arc<Client>, agent: Agent) -> Self {
-        let buffers = Default::default();
+        let sender = client.clone();
         let common = Arc::new(Common {
             backend,
             client,
-            buffers,
+            buffers: Default::default(),
+            backlog: Backlog::new(move |is_on| sender.tell(&Throttle { is_on })),
         });
         Self {
             communicators: Communicators::new(&common, order.tenant_key),
@@ -78,37 +89,52 @@ impl<B: Backend> Dispatcher<B> {
             common,
             agent,
             devices: order.devices,
-            number: Number(1),
+            number: Number::NONE,
             streams: Streams::default(),
             holds: HashMap::new(),
             events: Table::new(MAX_EVENTS),
             graphs: Graphs::default(),
             memory: Memory::default(),
             parts: Parts::default(),
+            postponed: Postponed::default(),
             programs: Programs::default(),
+            arguments: Vec::new(),
         }
     }
 
-    /// Handles the first command and all that follow, until one fails or the client leaves.
-    pub fn run(
-        self,
-        hello: Hello,
-        commands: FrameReader<RecvStream>,
-    ) -> Result<Infallible, Failure> {
+    /// Handles commands until one fails or the client leaves.
+    pub fn run(self, commands: Frames) -> Result<Infallible, Failure> {
         // Queued work may still use the objects, and the process is about to end anyway.
         let this = Box::leak(Box::new(self));
         // Dropping the stream would fail the client's next write, before it has read why.
         let commands = Box::leak(Box::new(commands));
-        let runtime = this.common.client.runtime().clone();
-        this.hello(hello)?;
+        let mut expected = Number(1);
         loop {
-            let frame = runtime.block_on(commands.expect())?;
-            this.number.0 += 1;
-            if frame.number != this.number {
+            while !this.postponed.is_empty() {
+                this.catch_up()?;
+                if commands.arrives_within(CATCH_UP_INTERVAL) {
+                    break;
+                }
+            }
+            let frame = commands.next()?;
+            if frame.number != expected {
                 return Err(broken(format_args!("{} is out of sequence", frame.number)));
             }
-            this.handle(Command::decode(&frame)?)?;
+            expected.0 += 1;
+            this.take(&frame)?;
         }
+    }
+
+    fn handle_frame(&mut self, frame: &Frame<'_>) -> Result<(), Failure> {
+        self.number = frame.number;
+        self.common.backlog.set_payload(frame.payload.len());
+        if !frame.is::<Launch>() {
+            return self.handle(Command::decode(frame)?);
+        }
+        let launch = decode_launch(frame, std::mem::take(&mut self.arguments))?;
+        self.launch(launch.stream, &launch)?;
+        self.arguments = launch.arguments;
+        Ok(())
     }
 
     fn handle(&mut self, command: Command) -> Result<(), Failure> {
@@ -161,7 +187,7 @@ impl<B: Backend> Dispatcher<B> {
             Command::LoadModule(c) => self.load_module(c),
             Command::UnloadModule(c) => self.unload_module(c),
             Command::LoadKernel(c) => self.load_kernel(c),
-            Command::Launch(c) => self.launch(c),
+            Command::Launch(c) => self.launch(c.stream, &c),
             Command::CallLibrary(c) => self.call_library(c),
             Command::AskLibrary(c) => self.ask_library(c),
             Command::SetGraphSteps(c) => self.graphs.set_steps(c),

@@ -1,23 +1,26 @@
 //! Objects by the handles that the client gave them.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::hash::Hash;
 
+use rustc_hash::FxHashMap;
 use telewarp_protocol::{Failure, FailureKind};
 
 use super::broken;
 
 /// A bounded map in which a made-up or repeated handle is an error.
+///
+/// A launch looks up several handles, so the hash is a quick one. A client that picks colliding
+/// handles slows only its own worker.
 pub(super) struct Table<K, V> {
-    objects: HashMap<K, V>,
+    objects: FxHashMap<K, V>,
     limit: usize,
 }
 
 impl<K: Copy + Eq + Hash + Display, V> Table<K, V> {
     pub fn new(limit: usize) -> Self {
         Self {
-            objects: HashMap::new(),
+            objects: FxHashMap::default(),
             limit,
         }
     }

@@ -4,12 +4,12 @@ use telewarp_protocol::Failure;
 use telewarp_protocol::command::{
     CopyMemory, Data, Download, Fill, MAX_INLINE_BYTES, Read, Upload, Write,
 };
-use telewarp_protocol::frame::lost;
 use telewarp_protocol::handle::Address;
 
 use super::branch::Submit;
 use super::{Dispatcher, broken};
 use crate::lane::Lane;
+use crate::patience::Patience;
 use crate::staging::BUFFER_BYTES;
 use crate::{Backend, Rows};
 
@@ -36,11 +36,29 @@ impl<B: Backend> Dispatcher<B> {
     pub(super) fn read(&mut self, command: Read) -> Result<(), Failure> {
         let (address, bytes) = (command.address, command.bytes as usize);
         self.check_inline(address, bytes)?;
+        let lane = self.streams.next_work(command.stream)?.clone();
+        let has_begun = lane.is_clear();
+        if has_begun {
+            let mut staging = lane.staging.lock();
+            staging.begin_copy_out(&lane, address, bytes)?;
+            if lane.finishes(&mut Patience::brief())? {
+                let data = staging.copied_out(bytes).to_vec();
+                self.streams.note_finished(command.stream)?;
+                self.common.client.wait_for_room();
+                return self.answer(Ok(Data { data }));
+            }
+        }
         let answer = self.answerer();
-        self.streams.next_work(command.stream)?.queue_and_report(
-            move |lane| Ok(lane.staging.lock().copy_out(lane, address, bytes)?.to_vec()),
-            |data| answer(Ok(Data { data })),
-        );
+        let finish = move |lane: &Lane<B>| {
+            let mut staging = lane.staging.lock();
+            if !has_begun {
+                staging.begin_copy_out(lane, address, bytes)?;
+            }
+            lane.synchronize()?;
+            lane.common.client.wait_for_room();
+            Ok(staging.copied_out(bytes).to_vec())
+        };
+        lane.queue_and_report(finish, |data| answer(Ok(Data { data })));
         Ok(())
     }
 
@@ -48,13 +66,10 @@ impl<B: Backend> Dispatcher<B> {
         let pieces = self.pieces(command.address, command.bytes)?;
         let number = self.number;
         self.streams.next_work(command.stream)?.queue(move |lane| {
-            let client = &lane.common.client;
-            let (mut source, mut staging) = (client.upload(number), lane.staging.lock());
+            let mut source = lane.common.client.upload(number)?;
+            let mut staging = lane.staging.lock();
             for (address, bytes) in pieces {
-                staging.copy_in(lane, address, bytes, |buffer| {
-                    let receive = source.read_exact(buffer);
-                    client.runtime().block_on(receive).map_err(lost)
-                })?;
+                staging.copy_in(lane, address, bytes, |buffer| source.read_exact(buffer))?;
             }
             Ok(())
         });
@@ -67,12 +82,8 @@ impl<B: Backend> Dispatcher<B> {
         let send_all = move |lane: &Lane<B>| {
             // Only a few downloads can be open at once, so none is opened to wait for a kernel.
             lane.synchronize()?;
-            let client = &lane.common.client;
-            let (mut sink, mut staging) = (client.download(number)?, lane.staging.lock());
-            for (address, bytes) in pieces {
-                let send = sink.write_all(staging.copy_out(lane, address, bytes)?);
-                client.runtime().block_on(send).map_err(lost)?;
-            }
+            let mut sink = lane.common.client.download(number)?;
+            (lane.staging.lock()).copy_all_out(lane, pieces, |piece| sink.write(piece))?;
             Ok(sink)
         };
         // Dropping the QUIC stream ends it, which is what the client waits for.

@@ -39,7 +39,8 @@ impl<B: Backend> Port<B> {
 
     /// Reads at most a window.
     pub fn read(&mut self, backend: &B, from: Address, bytes: usize) -> Result<&[u8], Failure> {
-        backend.copy_out(&self.stream, &mut self.window, from, bytes)?;
+        backend.begin_copy_out(&self.stream, &mut self.window, from, bytes)?;
+        backend.synchronize_stream(&self.stream)?;
         Ok(&self.window[..bytes])
     }
 

@@ -2,7 +2,7 @@
 
 mod order;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{
@@ -19,6 +19,7 @@ use super::Dispatcher;
 use super::table::unknown;
 use crate::Backend;
 use crate::lane::Lane;
+use crate::patience::Patience;
 
 impl<B: Backend> Dispatcher<B> {
     pub(super) fn create_context(&mut self, command: CreateContext) -> Result<(), Failure> {
@@ -51,6 +52,12 @@ impl<B: Backend> Dispatcher<B> {
 
     pub(super) fn synchronize_context(&self, command: SynchronizeContext) -> Result<(), Failure> {
         self.streams.contexts.get(command.context)?;
+        if self
+            .streams
+            .all_finish(command.context, Patience::brief())?
+        {
+            return self.answer(Ok(Done));
+        }
         let answer = self.answerer();
         (self.streams).after_all(Some(command.context), || answer(Ok(Done)));
         Ok(())
@@ -68,19 +75,25 @@ impl<B: Backend> Dispatcher<B> {
     }
 
     pub(super) fn synchronize_stream(&mut self, command: SynchronizeStream) -> Result<(), Failure> {
+        if self.streams.finishes(command.stream, Patience::brief())? {
+            return self.answer(Ok(Done));
+        }
         let answer = self.answerer();
         (self.streams).after_stream(command.stream, || answer(Ok(Done)))
     }
 
     pub(super) fn query_stream(&mut self, command: QueryStream) -> Result<(), Failure> {
-        let lane = self.streams.all_work(command.stream)?;
-        let is_done = lane.is_clear() && lane.backend().stream_is_done(&lane.stream)?;
+        let is_done = self.streams.finishes(command.stream, Patience::none())?;
         self.answer_if_done(is_done)
     }
 
     pub(super) fn hold(&mut self, command: Hold) -> Result<(), Failure> {
-        let (answer, released) = (self.answerer(), Arc::new(OnceLock::new()));
-        self.holds.insert(self.number, released.clone());
+        let answer = self.answerer();
+        // Its release may have overtaken it, while it was postponed.
+        let released = self.holds.remove(&self.number).unwrap_or_default();
+        if released.get().is_none() {
+            self.holds.insert(self.number, released.clone());
+        }
         self.streams.next_work(command.stream)?.queue(move |lane| {
             lane.synchronize()?;
             answer(Ok(Done));
@@ -91,7 +104,10 @@ impl<B: Backend> Dispatcher<B> {
     }
 
     pub(super) fn release(&mut self, command: Release) -> Result<(), Failure> {
-        let hold = self.holds.remove(&command.hold);
+        let hold = match self.postponed.has::<Hold>(command.hold) {
+            true => Some(self.holds.entry(command.hold).or_default().clone()),
+            false => self.holds.remove(&command.hold),
+        };
         hold.ok_or_else(|| unknown(command.hold))?
             .get_or_init(|| ());
         Ok(())

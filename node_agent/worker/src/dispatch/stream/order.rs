@@ -4,17 +4,18 @@
 //! Both are built from markers. Each stream counts its work and remembers how far it has followed
 //! every other, so a marker is recorded and waited for only when there is new work to order.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use telewarp_protocol::Failure;
 use telewarp_protocol::handle::{ContextId, StreamId};
 
 use crate::Backend;
 use crate::dispatch::table::{Table, unknown};
 use crate::lane::{Lane, Marker};
+use crate::patience::Patience;
 
 /// The most streams that one process can have on a node.
 pub(crate) const MAX_STREAMS: usize = 1 << 16;
@@ -53,7 +54,7 @@ struct Stream<B: Backend> {
     /// The marker that it had at the latest fence.
     fenced: Option<(u64, Marker<B>)>,
     /// How much of each other stream's work its next work will follow.
-    follows: HashMap<StreamId, u64>,
+    follows: FxHashMap<StreamId, u64>,
     /// The latest fence that it follows.
     fence: u64,
 }
@@ -76,6 +77,15 @@ impl<B: Backend> Stream<B> {
     /// Whether its next work follows that much of the work of `other`.
     fn follows(&self, other: StreamId, work: u64) -> bool {
         self.follows.get(&other).is_some_and(|&seen| seen >= work)
+    }
+
+    /// Whether its work so far is done, or gets done before `patience` runs out.
+    fn finishes(&self, patience: &mut Patience) -> Result<bool, Failure> {
+        let is_done = self.lane.finishes(patience)?;
+        if is_done {
+            self.done.store(self.given, Ordering::Release);
+        }
+        Ok(is_done)
     }
 
     /// Runs `action` in its lane, once the work so far is done.
@@ -124,7 +134,7 @@ impl<B: Backend> Streams<B> {
             done: Arc::default(),
             marker: None,
             fenced: None,
-            follows: HashMap::new(),
+            follows: FxHashMap::default(),
             fence: 0,
         };
         self.streams.insert(id, stream)?;
@@ -181,11 +191,42 @@ impl<B: Backend> Streams<B> {
 
     /// The lane whose end stands for a stream's work. For the legacy stream, that includes the
     /// work of blocking streams.
-    pub(super) fn all_work(&mut self, id: StreamId) -> Result<&Arc<Lane<B>>, Failure> {
+    fn all_work(&mut self, id: StreamId) -> Result<&Arc<Lane<B>>, Failure> {
         if self.live(id)?.kind == Kind::Legacy {
             return self.next_work(id);
         }
         Ok(&self.live(id)?.lane)
+    }
+
+    /// Whether a stream's work so far is done, or gets done before `patience` runs out.
+    pub(super) fn finishes(
+        &mut self,
+        id: StreamId,
+        mut patience: Patience,
+    ) -> Result<bool, Failure> {
+        self.all_work(id)?;
+        self.streams.get(id)?.finishes(&mut patience)
+    }
+
+    /// Likewise for all work in a context.
+    pub(super) fn all_finish(
+        &self,
+        context: ContextId,
+        mut patience: Patience,
+    ) -> Result<bool, Failure> {
+        for (_, stream) in self.streams.iter() {
+            if stream.context == context && stream.is_busy() && !stream.finishes(&mut patience)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Notes that the device has done all the work that a stream was given.
+    pub fn note_finished(&self, id: StreamId) -> Result<(), Failure> {
+        let stream = self.streams.get(id)?;
+        stream.done.store(stream.given, Ordering::Release);
+        Ok(())
     }
 
     /// Runs `action`, on any thread, once a stream's work so far is done.
@@ -250,7 +291,12 @@ impl<B: Backend> Streams<B> {
     }
 
     fn follow_blocking_streams(&mut self, legacy: StreamId) -> Result<(), Failure> {
-        let blocking = self.select(|_, s| s.kind == Kind::Blocking(legacy) && s.is_busy());
+        let stream = self.streams.get(legacy)?;
+        let blocking = self.select(|id, other| {
+            other.kind == Kind::Blocking(legacy)
+                && other.is_busy()
+                && !stream.follows(id, other.given)
+        });
         (blocking.into_iter()).try_for_each(|other| self.follow(legacy, other))
     }
 
