@@ -43,8 +43,7 @@ impl Patience {
             if self.since.get_or_insert_with(Instant::now).elapsed() >= self.allowed {
                 return Ok(false);
             }
-            // The runtime's own threads may need this core to finish the work.
-            std::thread::yield_now();
+            std::hint::spin_loop();
         }
         Ok(true)
     }

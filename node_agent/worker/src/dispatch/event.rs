@@ -37,6 +37,7 @@ impl<B: Backend> Dispatcher<B> {
     pub(super) fn synchronize_event(&self, command: SynchronizeEvent) -> Result<(), Failure> {
         let marker = &self.events.get(command.event)?.marker;
         if let Some(event) = marker.get()
+            && self.mirrors.is_settled()
             && Patience::brief().until(|| self.common.backend.event_is_done(event))?
         {
             return self.answer(Ok(Done));

@@ -72,6 +72,11 @@ impl<B: Backend> Mirrors<B> {
         Ok(())
     }
 
+    /// Whether an answer can go without a search, which is too slow for the dispatcher.
+    pub fn is_settled(&self) -> bool {
+        !self.kernels.lock().is_unsearched && !self.searching.is_locked()
+    }
+
     pub fn forget(&self, ForgetMirror { address }: ForgetMirror) -> Result<(), Failure> {
         let shadow = self.memory.lock().shadows.remove(&address);
         shadow.map(drop).ok_or_else(|| unknown(address))

@@ -37,7 +37,7 @@ impl<B: Backend> Dispatcher<B> {
         let (address, bytes) = (command.address, command.bytes as usize);
         self.check_inline(address, bytes)?;
         let lane = self.streams.next_work(command.stream)?.clone();
-        let has_begun = lane.is_clear();
+        let has_begun = lane.is_clear() && self.mirrors.is_settled();
         if has_begun {
             let mut staging = lane.staging.lock();
             staging.begin_copy_out(&lane, address, bytes)?;

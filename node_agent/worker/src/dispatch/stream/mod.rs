@@ -52,9 +52,10 @@ impl<B: Backend> Dispatcher<B> {
 
     pub(super) fn synchronize_context(&self, command: SynchronizeContext) -> Result<(), Failure> {
         self.streams.contexts.get(command.context)?;
-        if self
-            .streams
-            .all_finish(command.context, Patience::brief())?
+        if self.mirrors.is_settled()
+            && self
+                .streams
+                .all_finish(command.context, Patience::brief())?
         {
             return self.answer(Ok(Done));
         }
@@ -75,7 +76,7 @@ impl<B: Backend> Dispatcher<B> {
     }
 
     pub(super) fn synchronize_stream(&mut self, command: SynchronizeStream) -> Result<(), Failure> {
-        if self.streams.finishes(command.stream, Patience::brief())? {
+        if self.mirrors.is_settled() && self.streams.finishes(command.stream, Patience::brief())? {
             return self.answer(Ok(Done));
         }
         let answer = self.answerer();
