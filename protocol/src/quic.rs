@@ -1,9 +1,10 @@
-//! QUIC endpoints, set up the same way for every part.
+//! QUIC endpoints for control calls, and the TLS that they share with the [wire](crate::wire).
 //!
 //! The protocol's version is agreed in the TLS handshake, by ALPN, so it costs no round trip.
 //! A connection bears the shorter of the silences that its two ends allow: a client asks for its
 //! [`outage`], which an agent grants and a scheduler does not.
 
+mod cuts;
 mod deaths;
 mod outage;
 mod refusal;
@@ -21,6 +22,7 @@ use quinn::rustls::{self, AlertDescription};
 use quinn::{Connection, ConnectionError, Endpoint, TransportErrorCode};
 use tokio::task::JoinSet;
 
+pub use self::cuts::{blame_cut, through_cuts};
 pub use self::deaths::Deaths;
 pub use self::outage::{BadOutage, DEFAULT_OUTAGE, MAX_OUTAGE, idle_timeout, outage, parse_outage};
 pub use self::refusal::{Refusals, read_refusals, watch_refusals};
@@ -45,21 +47,22 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// The name in every certificate. Servers are known by fingerprint, so it is never checked.
 pub(crate) const SERVER_NAME: &str = "telewarp";
 
-/// quinn sends ten datagrams in one system call. Above 6,550 bytes each that overflows UDP, and
-/// the failure makes it fall back to 1,200 bytes for good.
-const MAX_DATAGRAM_BYTES: u16 = 6500;
+/// How much a peer can make us buffer, for one call and for all of a connection's calls.
+const CALL_WINDOW: u32 = 1 << 20;
+const WINDOW: u32 = 2 << 20;
+
+/// How many calls a connection carries at once.
+const MAX_CALLS: u32 = 64;
 
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
-/// What a server's connections carry, which decides how much a peer can make it buffer.
+/// What a server's connections carry, which decides how long a silent peer is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Traffic {
     /// Small calls, from peers that have proved nothing yet.
     Control,
     /// The same, but the calls hold sessions, which may outlive a cut of up to this long.
     Sessions(Duration),
-    /// Commands and bulk data.
-    Data,
 }
 
 /// Serves QUIC on `socket`. It must be called inside a runtime.
@@ -68,9 +71,8 @@ pub fn listen(socket: UdpSocket, identity: &Identity, traffic: Traffic) -> io::R
     let silence = match traffic {
         Traffic::Control => IDLE_TIMEOUT,
         Traffic::Sessions(outage) => idle_timeout(outage),
-        Traffic::Data => idle_timeout(MAX_OUTAGE),
     };
-    config.transport_config(transport(traffic, silence));
+    config.transport_config(transport(silence));
     endpoint(socket, Some(config))
 }
 
@@ -142,7 +144,7 @@ impl Dialer {
             return work.await;
         };
         tokio::select! {
-            outcome = work => outcome,
+            outcome = work => outcome.map_err(|failure| blame_cut(connection, failure)),
             failure = deaths.until_dead(connection) => Err(failure),
         }
     }
@@ -278,7 +280,7 @@ pub(crate) fn explain(error: ConnectionError) -> Failure {
 
 fn client_config(fingerprint: Fingerprint, outage: Duration) -> io::Result<quinn::ClientConfig> {
     let mut config = quinn::ClientConfig::new(client_tls(fingerprint)?);
-    config.transport_config(transport(Traffic::Data, idle_timeout(outage)));
+    config.transport_config(transport(idle_timeout(outage)));
     Ok(config)
 }
 
@@ -317,19 +319,7 @@ fn protocol_names() -> Vec<Vec<u8>> {
     (OLDEST_VERSION..=NEWEST_VERSION).rev().map(name).collect()
 }
 
-/// How many bulk copies a link carries at once, each way.
-pub(crate) const MAX_TRANSFERS: u32 = 12;
-
-/// How much of each is buffered until its receiver takes it.
-pub(crate) const TRANSFER_WINDOW: u32 = 16 << 20;
-
-fn transport(traffic: Traffic, silence: Duration) -> Arc<quinn::TransportConfig> {
-    let (stream_window, window, calls, transfers): (u32, u32, u32, u32) = match traffic {
-        Traffic::Control | Traffic::Sessions(_) => (1 << 20, 2 << 20, 64, 0),
-        Traffic::Data => (TRANSFER_WINDOW, 256 << 20, 1, MAX_TRANSFERS),
-    };
-    let mut discovery = quinn::MtuDiscoveryConfig::default();
-    discovery.upper_bound(MAX_DATAGRAM_BYTES);
+fn transport(silence: Duration) -> Arc<quinn::TransportConfig> {
     let mut config = quinn::TransportConfig::default();
     config
         .max_idle_timeout(silence.try_into().ok())
@@ -337,22 +327,21 @@ fn transport(traffic: Traffic, silence: Duration) -> Arc<quinn::TransportConfig>
         .keep_alive_interval(Some(KEEP_ALIVE))
         // The default of 333 ms would make a lost first packet cost a third of `CONNECT_TIMEOUT`.
         .initial_rtt(Duration::from_millis(50))
-        .mtu_discovery_config(Some(discovery))
+        .mtu_discovery_config(None)
         .datagram_receive_buffer_size(None)
-        .stream_receive_window(stream_window.into())
-        .receive_window(window.into())
-        .send_window(2 * u64::from(stream_window))
-        .max_concurrent_bidi_streams(calls.into())
-        .max_concurrent_uni_streams(transfers.into());
+        .stream_receive_window(CALL_WINDOW.into())
+        .receive_window(WINDOW.into())
+        .send_window(WINDOW.into())
+        .max_concurrent_bidi_streams(MAX_CALLS.into())
+        .max_concurrent_uni_streams(0u8.into());
     Arc::new(config)
 }
 
 fn endpoint(socket: UdpSocket, server: Option<quinn::ServerConfig>) -> io::Result<Endpoint> {
-    // The kernel caps these silently; with less, bulk copies are slower but still right.
+    // The kernel caps these silently; with less, a burst of calls loses more packets.
     let options = socket2::SockRef::from(&socket);
     options.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
     options.set_send_buffer_size(SOCKET_BUFFER_BYTES)?;
-    let mut config = quinn::EndpointConfig::default();
-    (config.max_udp_payload_size(MAX_DATAGRAM_BYTES)).map_err(io::Error::other)?;
+    let config = quinn::EndpointConfig::default();
     Endpoint::new(config, server, socket, Arc::new(quinn::TokioRuntime))
 }
