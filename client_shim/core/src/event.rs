@@ -9,6 +9,7 @@ use telewarp_protocol::command::{
 };
 use telewarp_protocol::frame::Call;
 use telewarp_protocol::handle::EventId;
+use telewarp_protocol::link::unpaced;
 
 use crate::context::{self, Context};
 use crate::graph::capture;
@@ -134,7 +135,9 @@ impl Event {
             let _ = holder.link().send(&Release { hold });
         });
         let link = self.context.worker.link();
-        let asked = release.and_then(|then| Ok(link.request(&SynchronizeEvent { event }, then)?));
+        // The stream is held already, so what ends that must not wait for a full worker.
+        let ask = |then| unpaced(|| link.request(&SynchronizeEvent { event }, then));
+        let asked = release.and_then(|then| Ok(ask(then)?));
         if asked.is_err() {
             waiter.send(&Release { hold })?;
         }

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use telewarp_protocol::frame::{Call, Payload};
+use telewarp_protocol::handle::{ContextId, Number};
 use telewarp_protocol::link::Link;
 use telewarp_protocol::{Failure, FailureKind};
 
@@ -16,6 +18,8 @@ pub struct Worker {
     link: Link,
     pub(crate) slabs: Slabs,
     pub(crate) promises: Promises,
+    /// The context of the latest `cuMemFree`, and the command that ended it.
+    pub(crate) last_free: Mutex<Option<(ContextId, Number)>>,
 }
 
 impl Worker {
@@ -23,6 +27,7 @@ impl Worker {
         Arc::new(Self {
             slabs: Slabs::new(&link),
             promises: Promises::default(),
+            last_free: Mutex::default(),
             link,
         })
     }

@@ -2,14 +2,14 @@
 
 mod fill;
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use parking_lot::RwLock;
 use telewarp_protocol::Failure;
 use telewarp_protocol::command::{CopyMemory, Fence, Hold, MAX_INLINE_BYTES, Release};
 use telewarp_protocol::frame::Done;
 use telewarp_protocol::handle::StreamId;
-use telewarp_protocol::link::PendingUpload;
+use telewarp_protocol::link::{Link, PendingUpload, unpaced};
 
 pub use self::fill::Filling;
 
@@ -266,9 +266,9 @@ impl Transfer {
         }
         drop(nothing_gets_ahead);
         host_work::may_wait()?;
-        let (reached, turn) = mpsc::channel();
-        let placed = self.place(stream, move |turn| drop(reached.send(turn)))?;
-        turn.recv().map_err(|_| Error::Unknown)??;
+        let turn = Awaited::default();
+        let placed = self.place(stream, turn.reporter())?;
+        turn.wait(stream.context.worker.link())?;
         placed.send()
     }
 
@@ -293,7 +293,9 @@ impl Transfer {
         link.send(&Release { hold })?;
         let mut pieces = Vec::new();
         for (to, from, bytes) in self.pieces() {
-            pieces.push((link.begin_upload(stream, to.address(), bytes)?, from, bytes));
+            // No data is sent until all have their places, so a full worker would stay full.
+            let upload = unpaced(|| link.begin_upload(stream, to.address(), bytes))?;
+            pieces.push((upload, from, bytes));
         }
         Ok(Placed {
             pieces,
@@ -350,6 +352,22 @@ impl Transfer {
 /// The news that a stream has got to a hold, or never will.
 type Turn = std::result::Result<Done, Failure>;
 
+/// A [`Turn`] that this thread will wait for.
+#[derive(Default)]
+struct Awaited(Arc<OnceLock<Turn>>);
+
+impl Awaited {
+    fn reporter(&self) -> impl FnOnce(Turn) + Send + use<> {
+        let place = self.0.clone();
+        move |turn| drop(place.set(turn))
+    }
+
+    fn wait(self, link: &Link) -> Result {
+        link.wait_until(|| self.0.get().is_some())?;
+        Ok(self.0.wait().clone().map(drop)?)
+    }
+}
+
 /// An upload whose stream waits for its data.
 struct Placed {
     pieces: Vec<(PendingUpload, Pointer, usize)>,
@@ -369,11 +387,10 @@ impl Placed {
 fn catch_up(stream: &Stream) -> Result {
     host_work::may_wait()?;
     let (link, stream) = (stream.context.worker.link(), stream.ready()?);
-    let (reached, turn) = mpsc::channel();
-    let hold = link.request(&Hold { stream }, move |turn| drop(reached.send(turn)))?;
+    let turn = Awaited::default();
+    let hold = link.request(&Hold { stream }, turn.reporter())?;
     link.send(&Release { hold })?;
-    turn.recv().map_err(|_| Error::Unknown)??;
-    Ok(())
+    turn.wait(link)
 }
 
 /// Runs `work` on the node that has `owner`'s memory. If the stream is elsewhere, the two are kept

@@ -19,6 +19,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::RwLock;
 use telewarp_protocol::command::Fence;
+use telewarp_protocol::handle::Number;
 
 use self::slabs::DeviceHeap;
 pub(crate) use self::slabs::Slabs;
@@ -184,9 +185,25 @@ pub fn free(start: Address) -> Result {
         DeviceHeap::of(&allocation.context).free(start, allocation.bytes);
         return finished;
     }
-    free_later(start, Kind::Device)?;
-    Stream::legacy(allocation.context.clone()).promise(Belief::Finished)?;
-    host_work::settle()
+    let allocation = Allocation::leave(start, Kind::Device)?;
+    let fenced = seem_to_wait(&allocation.context);
+    DeviceHeap::of(&allocation.context).free(start, allocation.bytes);
+    fenced.and_then(|()| host_work::settle())
+}
+
+/// Puts all later work behind all earlier work, and promises that finished. Frees with no command
+/// between them share one fence and one promise.
+fn seem_to_wait(context: &Arc<Context>) -> Result {
+    let worker = &context.worker;
+    let now = Some((context.id, worker.link().last_number()));
+    if *worker.last_free.lock() == now {
+        return worker.check();
+    }
+    let fence = worker.after_output(worker.link().send(&Fence))?;
+    Stream::legacy(context.clone()).promise(Belief::Finished)?;
+    // A promise takes a command, so this is the latest only if nothing else has followed the fence.
+    *worker.last_free.lock() = Some((context.id, Number(fence.0 + 1)));
+    Ok(())
 }
 
 /// Frees what an ended context had.

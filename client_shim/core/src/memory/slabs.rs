@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Mutex, RwLock};
 use telewarp_protocol::command::{MAPPING_GRANULE, MapMemory, QueryMemory, UnmapMemory};
 use telewarp_protocol::link::Link;
 
@@ -33,16 +33,11 @@ pub(super) fn is_device_address(address: Address) -> bool {
 /// A worker's memory. No lock here is held while the worker is asked.
 pub(crate) struct Slabs {
     heaps: Vec<Mutex<Heap>>,
-    space: Arc<Space>,
+    space: Arc<Mutex<Space>>,
 }
 
-/// The link's addresses, which the network thread takes back when a slab is unmapped.
+/// The link's addresses, which an answer gives back when a slab is unmapped.
 struct Space {
-    state: Mutex<SpaceState>,
-    unmapped: Condvar,
-}
-
-struct SpaceState {
     free: FreeRanges,
     unmapping_bytes: Vec<u64>,
 }
@@ -53,16 +48,13 @@ impl Slabs {
         DEVICE_RANGES.write().push(addresses.clone());
         let limits = link.devices().iter().map(|device| device.memory_bytes);
         let limits = limits.map(|bytes| (bytes / IDLE_FRACTION).max(SHARED_SLAB_BYTES));
-        let state = SpaceState {
+        let space = Space {
             free: FreeRanges::from(addresses.start.0..addresses.end.0),
             unmapping_bytes: vec![0; link.devices().len()],
         };
         Self {
             heaps: limits.map(|limit| Mutex::new(Heap::new(limit))).collect(),
-            space: Arc::new(Space {
-                state: Mutex::new(state),
-                unmapped: Condvar::new(),
-            }),
+            space: Arc::new(Mutex::new(space)),
         }
     }
 }
@@ -71,7 +63,7 @@ impl Slabs {
 pub(super) struct DeviceHeap<'a> {
     context: &'a Context,
     heap: &'a Mutex<Heap>,
-    space: &'a Arc<Space>,
+    space: &'a Arc<Mutex<Space>>,
     device: u32,
 }
 
@@ -148,7 +140,7 @@ impl<'a> DeviceHeap<'a> {
     }
 
     fn map(&self, bytes: u64) -> Result<Range<u64>> {
-        let start = self.space.state.lock().free.take(bytes + GUARD_BYTES);
+        let start = self.space.lock().free.take(bytes + GUARD_BYTES);
         let start = start.ok_or(Error::OutOfMemory)?;
         let mapped = self.context.worker.call(&MapMemory {
             device: self.device,
@@ -156,7 +148,7 @@ impl<'a> DeviceHeap<'a> {
             bytes,
         });
         if mapped.is_err() {
-            let mut state = self.space.state.lock();
+            let mut state = self.space.lock();
             state.free.give(start..start + bytes + GUARD_BYTES);
         }
         mapped.map(|_| start..start + bytes)
@@ -164,13 +156,12 @@ impl<'a> DeviceHeap<'a> {
 
     fn unmap(&self, slab: Range<u64>) {
         let (device, bytes) = (self.device as usize, slab.end - slab.start);
-        self.space.state.lock().unmapping_bytes[device] += bytes;
+        self.space.lock().unmapping_bytes[device] += bytes;
         let (address, space) = (Address(slab.start), self.space.clone());
         let done = move || {
-            let mut state = space.state.lock();
+            let mut state = space.lock();
             state.free.give(slab.start..slab.end + GUARD_BYTES);
             state.unmapping_bytes[device] -= bytes;
-            space.unmapped.notify_all();
         };
         let (link, on_reply) = (self.context.worker.link(), done.clone());
         if (link.request(&UnmapMemory { address }, move |_| on_reply())).is_err() {
@@ -180,8 +171,9 @@ impl<'a> DeviceHeap<'a> {
 
     fn wait_for_unmapping(&self) -> Result {
         crate::stream::host_work::may_wait()?;
-        let busy = |state: &mut SpaceState| state.unmapping_bytes[self.device as usize] > 0;
-        (self.space.unmapped).wait_while(&mut self.space.state.lock(), busy);
+        let is_done = || self.space.lock().unmapping_bytes[self.device as usize] == 0;
+        // A dead worker's memory is gone, and the caller's next question reports the death.
+        let _ = self.context.worker.link().wait_until(is_done);
         Ok(())
     }
 }

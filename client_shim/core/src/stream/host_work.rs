@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use telewarp_protocol::command::{Hold, Release};
+use telewarp_protocol::link::unpaced;
 
 use super::Stream;
 use crate::context::Context;
@@ -95,7 +96,8 @@ impl Lane {
         // The size of a thread that C starts, which host functions may count on.
         let started = thread.stack_size(8 << 20).spawn(move || {
             host::block_signals();
-            queue.into_iter().for_each(|job| job());
+            // A worker that is full may be waiting for the next job.
+            unpaced(|| queue.into_iter().for_each(|job| job()));
         });
         let report = |error| log::say(format_args!("cannot start a thread: {error}"));
         started.map(|_| jobs).map_err(report).ok()

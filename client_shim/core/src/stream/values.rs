@@ -4,6 +4,7 @@
 use std::sync::{Arc, OnceLock};
 
 use telewarp_protocol::command::{Comparison, Hold, QueryMemory, Release, Until, WaitValue, Write};
+use telewarp_protocol::link::unpaced;
 
 use super::Stream;
 use super::host_work::{Outstanding, TRANSFERS};
@@ -173,7 +174,7 @@ impl Operation {
             // A thread for each wait, because any other host work may be what ends it.
             let (worker, thread) = (context.worker.clone(), std::thread::Builder::new());
             let started = thread.name("telewarp-wait".into()).spawn(move || {
-                self.poll(word, &context);
+                unpaced(|| self.poll(word, &context));
                 release();
             });
             if let Err(error) = started {

@@ -17,6 +17,7 @@ use parking_lot::{Mutex, RwLock};
 use telewarp_protocol::command::{
     BeginKernels, EndKernels, Hold, Patch, Release, SynchronizeStream,
 };
+use telewarp_protocol::link::unpaced;
 
 pub(super) use self::region::Region;
 
@@ -37,6 +38,7 @@ static HIDDEN: AtomicUsize = AtomicUsize::new(0);
 static EXPOSED: AtomicUsize = AtomicUsize::new(0);
 
 /// Held from finding changes until they are sent, so that no other thread's launch overtakes them.
+/// Its holder never waits for a full worker, which may be waiting for [`LATE`] to get this lock.
 static PUBLISHING: Mutex<()> = Mutex::new(());
 
 /// Publishes for kernels that host work was ahead of. Unlike a copy, that waits for no stream.
@@ -78,7 +80,7 @@ pub(super) fn add(region: Region) -> Arc<Region> {
 pub(super) fn remove(region: &Region) {
     change_regions(|all| [&mut all.hidden, &mut all.exposed].map(|it| it.remove(&region.start)));
     let _publishing = PUBLISHING.lock();
-    region.retire();
+    unpaced(|| region.retire());
 }
 
 /// Whether kernels may use the host memory that has this device address.
@@ -137,6 +139,10 @@ pub fn around_kernels<T>(stream: &Stream, send: impl FnOnce() -> Result<T>) -> R
 
 /// Brings the mirrors on a context's node up to date. Only making a new one waits.
 pub(super) fn publish(context: &Context) -> Result {
+    unpaced(|| publish_until_settled(context))
+}
+
+fn publish_until_settled(context: &Context) -> Result {
     let exposed = || Vec::from_iter(REGIONS.read().exposed.values().cloned());
     let mut regions = exposed();
     loop {
