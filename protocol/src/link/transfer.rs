@@ -7,13 +7,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Link, Shared};
-use crate::Failure;
-use crate::command::{
-    Data, Download, Hold, MAX_INLINE_BYTES, ModuleText, Read, Release, Upload, Write,
-};
+use crate::command::{Data, Download, Hold, MAX_INLINE_BYTES, ModuleText, Read, Release, Upload};
 use crate::handle::{Address, ModuleId, Number, StreamId};
 use crate::stats::Counter;
 use crate::wire::{BulkReader, wrong_length};
+use crate::{Failure, frame};
 
 /// The large downloads that no thread waits for.
 #[derive(Default)]
@@ -85,12 +83,9 @@ impl Link {
             self.shared.wait_for_room()?;
             return (self.shared).send_bulk(data, || self.shared.enqueue(&command, None));
         }
-        let data = data.to_vec();
-        self.send(&Write {
-            stream,
-            address,
-            data,
-        })?;
+        self.shared.wait_for_room()?;
+        let encode = |number, out: &mut _| frame::encode_write(number, stream, address, data, out);
+        self.shared.enqueue_with(None, encode)?;
         Ok(())
     }
 

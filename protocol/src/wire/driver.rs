@@ -71,6 +71,8 @@ pub struct State {
 pub struct Seat {
     inbox: Inbox,
     spin: Spin,
+    /// Whether its holder has woken a thread, which may need this core.
+    has_woken: bool,
 }
 
 pub type Locked<'a> = MutexGuard<'a, State>;
@@ -116,17 +118,28 @@ impl Engine {
     }
 
     /// Drives until `check`, which runs under the lock, has a result, or the wire fails.
-    pub fn wait<T>(&self, mut check: impl FnMut(&mut Machine) -> Option<T>) -> Result<T, Failure> {
+    pub fn wait<T>(&self, check: impl FnMut(&mut Machine) -> Option<T>) -> Result<T, Failure> {
+        self.wait_with_alarm(None, check)
+    }
+
+    /// A [`wait`](Self::wait) that also tries `check` once `alarm` has come.
+    pub fn wait_with_alarm<T>(
+        &self,
+        alarm: Option<Instant>,
+        mut check: impl FnMut(&mut Machine) -> Option<T>,
+    ) -> Result<T, Failure> {
         let mut state = self.state.lock();
-        let mut seat = None;
+        let mut seat: Option<Box<Seat>> = None;
         // Nothing is sent between the arrival of a result and the return: the acknowledgement
         // travels with whatever the caller sends next.
         let outcome = loop {
             if seat.is_none() {
                 seat = state.seat.take();
             }
-            if seat.is_some() && state.machine.has_news {
-                self.announce(&mut state);
+            if let Some(seat) = &mut seat
+                && state.machine.has_news
+            {
+                seat.has_woken |= self.announce(&mut state);
             }
             if let Some(result) = check(&mut state.machine) {
                 break Ok(result);
@@ -138,10 +151,19 @@ impl Engine {
             self.transmit(&mut state, now, Cause::Need);
             if let Some(seat) = &mut seat {
                 self.watch(&mut state, false);
-                self.listen(&mut state, seat, now);
+                let deadline = state.deadline(now);
+                self.listen(
+                    &mut state,
+                    seat,
+                    now,
+                    alarm.map_or(deadline, |a| a.min(deadline)),
+                );
             } else {
                 self.pass_on(&mut state);
-                self.changed.wait(&mut state);
+                match alarm {
+                    Some(alarm) => _ = self.changed.wait_until(&mut state, alarm),
+                    None => self.changed.wait(&mut state),
+                }
             }
         };
         if let Some(seat) = seat {
@@ -198,8 +220,8 @@ impl Engine {
         }
     }
 
-    /// Delivers the news and wakes the other threads. It needs the seat.
-    pub fn announce(&self, state: &mut Locked<'_>) {
+    /// Delivers the news and wakes the other threads, and says if there were any. It needs the seat.
+    pub fn announce(&self, state: &mut Locked<'_>) -> bool {
         while std::mem::take(&mut state.machine.has_news) {
             self.publish(state);
             if let Some(deliver) = self.deliver.get() {
@@ -207,7 +229,7 @@ impl Engine {
             }
         }
         self.deliveries.fetch_add(1, Ordering::Release);
-        self.changed.notify_all();
+        self.changed.notify_all() > 0
     }
 
     /// Copies out what threads read without the lock.
@@ -254,8 +276,7 @@ impl Engine {
     }
 
     /// Waits for datagrams, a deadline or another thread's call, and takes in what has come.
-    fn listen(&self, state: &mut Locked<'_>, seat: &mut Seat, now: Instant) {
-        let deadline = state.deadline(now);
+    fn listen(&self, state: &mut Locked<'_>, seat: &mut Seat, now: Instant, deadline: Instant) {
         let round_trip = state.machine.connection.min_rtt();
         self.is_called.store(false, Ordering::Relaxed);
         let found = MutexGuard::unlocked(state, || self.next(seat, now, deadline, round_trip));
@@ -269,6 +290,9 @@ impl Engine {
         deadline: Instant,
         round_trip: Duration,
     ) -> Found {
+        if std::mem::take(&mut seat.has_woken) {
+            std::thread::yield_now();
+        }
         let found = self.socket.receive(&mut seat.inbox);
         if found != Found::Nothing || deadline <= now {
             return found;

@@ -1,5 +1,7 @@
 //! The receiving side of a wire's ordered stream.
 
+use std::time::{Duration, Instant};
+
 use super::Wire;
 use crate::Failure;
 use crate::frame::Frame;
@@ -27,14 +29,38 @@ impl Frames {
     #[expect(clippy::should_implement_trait, reason = "the frame borrows")]
     pub fn next(&mut self) -> Result<Frame<'_>, Failure> {
         while !self.has_next() {
-            self.compact();
-            let (engine, buffer) = (&self.wire.0, &mut self.buffer);
-            engine.wait(|machine| match machine.read(READ_BYTES, buffer) {
-                Ok(false) => None,
-                outcome => Some(outcome),
-            })??;
+            self.read(None)?;
         }
         self.take()
+    }
+
+    /// Drives the wire for at most `limit`, and says whether [`next`](Self::next) would then return
+    /// at once, with a frame or with an error.
+    pub fn arrives_within(&mut self, limit: Duration) -> bool {
+        let end = Instant::now() + limit;
+        while !self.has_next() {
+            match self.read(Some(end)) {
+                Ok(true) => (),
+                outcome => return outcome.is_err(),
+            }
+        }
+        true
+    }
+
+    /// Waits for more bytes, and says whether they came before `end`.
+    fn read(&mut self, end: Option<Instant>) -> Result<bool, Failure> {
+        self.compact();
+        // However soon the end is, the socket is looked at once.
+        let mut has_looked = false;
+        let mut is_over = || {
+            std::mem::replace(&mut has_looked, true) && end.is_some_and(|end| Instant::now() >= end)
+        };
+        (self.wire.0).wait_with_alarm(end, |machine| {
+            match machine.read(READ_BYTES, &mut self.buffer) {
+                Ok(false) if !is_over() => None,
+                outcome => Some(outcome),
+            }
+        })?
     }
 
     /// The next frame, if all of it has been received.

@@ -99,6 +99,14 @@ impl Wire {
         self.0.is_backed_up.load(Ordering::Relaxed)
     }
 
+    /// Waits while the wire [is backed up](Self::is_backed_up) and has not failed.
+    #[inline]
+    pub fn wait_for_room(&self) {
+        if self.is_backed_up() {
+            let _ = (self.0).wait(|machine| (!machine.is_backed_up()).then_some(()));
+        }
+    }
+
     /// Has `deliver` run whenever something has arrived or the wire has failed, unless an earlier
     /// call has named another. It runs on one thread at a time, and may send but never wait.
     pub fn on_news(&self, deliver: impl Fn() + Send + Sync + 'static) {
