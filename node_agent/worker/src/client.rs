@@ -55,8 +55,8 @@ impl Client {
     }
 
     /// Waits while the client is behind with what has been sent, so that no more piles up.
-    pub fn wait_for_room(&self) -> Result<(), Failure> {
-        (self.wire).wait_until(|| (!self.wire.is_backed_up()).then_some(()))
+    pub fn wait_for_room(&self) {
+        self.wire.wait_for_room();
     }
 
     /// Answers a command, unless the worker has failed: then the work may not have been done.

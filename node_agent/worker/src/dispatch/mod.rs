@@ -50,7 +50,7 @@ use crate::local::Serve;
 use crate::{Agent, Backend};
 
 /// How often postponed commands look for room in the lanes.
-const CATCH_UP_INTERVAL: Duration = Duration::from_micros(500);
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Everything that the client has made, and the means to run its commands.
 pub(crate) struct Dispatcher<B: Backend> {
@@ -110,17 +110,13 @@ impl<B: Backend> Dispatcher<B> {
         let commands = Box::leak(Box::new(commands));
         let mut expected = Number(1);
         loop {
-            let arrived = match this.postponed.is_empty() {
-                true => Some(commands.next()?),
-                false => {
-                    this.catch_up()?;
-                    commands.try_next()?
+            while !this.postponed.is_empty() {
+                this.catch_up()?;
+                if commands.arrives_within(CATCH_UP_INTERVAL) {
+                    break;
                 }
-            };
-            let Some(frame) = arrived else {
-                std::thread::sleep(CATCH_UP_INTERVAL);
-                continue;
-            };
+            }
+            let frame = commands.next()?;
             if frame.number != expected {
                 return Err(broken(format_args!("{} is out of sequence", frame.number)));
             }

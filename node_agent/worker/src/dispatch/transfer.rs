@@ -44,7 +44,7 @@ impl<B: Backend> Dispatcher<B> {
             if lane.finishes(&mut Patience::brief())? {
                 let data = staging.copied_out(bytes).to_vec();
                 self.streams.note_finished(command.stream)?;
-                self.common.client.wait_for_room()?;
+                self.common.client.wait_for_room();
                 return self.answer(Ok(Data { data }));
             }
         }
@@ -55,7 +55,7 @@ impl<B: Backend> Dispatcher<B> {
                 staging.begin_copy_out(lane, address, bytes)?;
             }
             lane.synchronize()?;
-            lane.common.client.wait_for_room()?;
+            lane.common.client.wait_for_room();
             Ok(staging.copied_out(bytes).to_vec())
         };
         lane.queue_and_report(finish, |data| answer(Ok(Data { data })));
