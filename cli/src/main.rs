@@ -55,7 +55,7 @@ enum Command {
     Check(check::Args),
     /// Translate a file's PTX to an AMD code object, or into the cache
     Translate(translate::Args),
-    /// Check this machine, and that a GPU of the pool computes correctly
+    /// Check this machine, its link to the pool, and that a GPU computes correctly
     Doctor(doctor::Args),
     /// Start an emulated pool on this machine
     Up(up::Args),

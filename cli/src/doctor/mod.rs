@@ -1,9 +1,13 @@
-//! `telewarp doctor`: checks this machine, then runs kernels on a GPU of the pool.
+//! `telewarp doctor`: checks this machine and its link to the pool, then runs kernels on a GPU.
 //!
 //! The kernels reach the pool as any program's do: the command runs itself in a session, and names
 //! this installation's driver with `--libcuda`.
 
+mod findings;
+mod link;
+
 use std::ffi::OsString;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -59,7 +63,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return check_driver(libcuda, &suite, args.conformance);
     }
     let install = Install::locate()?;
-    check_machine(&install, args.pool.named()?.is_some())?;
+    let pool = args.pool.named()?;
+    check_machine(&install, pool.is_some())?;
+    if let Some(pool) = &pool {
+        link::check(pool, args.model.clone(), args.label.clone())?;
+    }
     let command = command_in_session(&install, &args)?;
     let Args {
         model,
@@ -71,9 +79,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     run::run(run::Args::one_gpu(command, model, label, cache, pool))
 }
 
+/// A line of the report: what was looked at, and its state.
+struct Line<'a>(&'a str, &'a str);
+
+impl fmt::Display for Line<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<14}{}", self.0, self.1)
+    }
+}
+
+fn say(what: &str, state: &str) -> Result<()> {
+    terminal::print(Line(what, state))
+}
+
 /// Says what this machine has, and fails if it lacks what a run needs.
 fn check_machine(install: &Install, has_pool: bool) -> Result<()> {
-    let say = |what: &str, state: &str| terminal::print(format_args!("{what:<14}{state}"));
     install.auditor()?;
     say("driver", &install.driver()?.to_string_lossy())?;
     let llvm = match install.toolchain() {
