@@ -29,6 +29,8 @@ pub(crate) type Marker<B> = Arc<OnceLock<<B as Backend>::Event>>;
 
 type Step<B> = Box<dyn FnOnce(&Lane<B>) -> Result<Report, Failure> + Send>;
 
+type Queue<B> = VecDeque<(Step<B>, Weight)>;
+
 /// Makes known that a step is done.
 type Report = Box<dyn FnOnce()>;
 
@@ -38,7 +40,7 @@ pub(crate) struct Lane<B: Backend> {
     pub stream: B::Stream,
     pub staging: Mutex<Staging<B>>,
     /// `None` while no thread is working through steps.
-    queue: Mutex<Option<VecDeque<(Step<B>, Weight)>>>,
+    queue: Mutex<Option<Queue<B>>>,
 }
 
 impl<B: Backend> Lane<B> {
