@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use quinn_proto::RttEstimator;
@@ -25,9 +25,16 @@ const FASTEST_BYTES_PER_MICROSECOND: u64 = 12_500;
 #[derive(Clone, Default)]
 pub struct Windows {
     is_open: Arc<AtomicBool>,
+    acknowledged: Arc<AtomicU64>,
 }
 
 impl Windows {
+    /// How many packets have been acknowledged. A peer that hears nothing still repeats old
+    /// acknowledgements, so the number of those proves nothing.
+    pub fn acknowledged(&self) -> u64 {
+        self.acknowledged.load(Ordering::Relaxed)
+    }
+
     /// Runs `send` with no limit. After a cut the window is full of lost packets, and only an
     /// acknowledgement of a later one can show that.
     pub fn opened<T>(&self, send: impl FnOnce() -> T) -> T {
@@ -46,7 +53,7 @@ impl ControllerFactory for Windows {
             cubic: Arc::new(cubic).build(now, datagram_bytes),
             floor: floor(datagram_bytes),
             ceiling: u64::MAX,
-            is_open: self.is_open.clone(),
+            shared: Self::clone(&self),
         })
     }
 }
@@ -55,7 +62,7 @@ struct Window {
     cubic: Box<dyn Controller>,
     floor: u64,
     ceiling: u64,
-    is_open: Arc<AtomicBool>,
+    shared: Windows,
 }
 
 fn floor(datagram_bytes: u16) -> u64 {
@@ -68,6 +75,7 @@ fn ceiling(least_round_trip: Duration) -> u64 {
 
 impl Controller for Window {
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, idle: bool, rtt: &RttEstimator) {
+        self.shared.acknowledged.fetch_add(1, Ordering::Relaxed);
         self.ceiling = ceiling(rtt.min());
         // A window that is not in use must not grow, or a loss would not shrink what is sent.
         let is_unused = idle || self.cubic.window() >= self.ceiling;
@@ -84,7 +92,7 @@ impl Controller for Window {
     }
 
     fn window(&self) -> u64 {
-        if self.is_open.load(Ordering::Relaxed) {
+        if self.shared.is_open.load(Ordering::Relaxed) {
             return u64::MAX;
         }
         self.cubic.window().min(self.ceiling).max(self.floor)
@@ -93,7 +101,7 @@ impl Controller for Window {
     fn clone_box(&self) -> Box<dyn Controller> {
         Box::new(Self {
             cubic: self.cubic.clone_box(),
-            is_open: self.is_open.clone(),
+            shared: self.shared.clone(),
             ..*self
         })
     }

@@ -42,12 +42,17 @@ impl Liveness {
         }
     }
 
-    /// Is due at `next_check`. `acks` is how many acknowledgements have ever arrived.
+    /// Is due at `next_check`. `acks` is how many packets have ever been acknowledged.
     pub fn check(&mut self, now: Instant, acks: u64) -> Ping {
         if std::mem::replace(&mut self.acks, acks) != acks {
-            (self.answered, self.silence) = (now, Duration::ZERO);
+            self.answered = now;
             self.next_check = now + KEEP_ALIVE;
-            return Ping::KeepAlive;
+            // The first acknowledgement may be of a packet from before the cut, which makes the
+            // whole cut look like a round trip, and the path as slow as that.
+            return match std::mem::take(&mut self.silence) {
+                Duration::ZERO => Ping::KeepAlive,
+                _ => Ping::FreshProbe,
+            };
         }
         let before = std::mem::replace(&mut self.silence, now - self.answered);
         self.next_check = now + PROBE_INTERVAL;

@@ -165,7 +165,7 @@ impl Machine {
             }
         } else if now >= self.liveness.next_check {
             let was_cut = self.is_cut();
-            let ping = (self.liveness).check(now, self.connection.stats().frame_rx.acks);
+            let ping = (self.liveness).check(now, self.windows.acknowledged());
             if ping == Ping::FreshProbe {
                 self.connection.path_changed(now);
             }
