@@ -225,7 +225,9 @@ impl Link {
             shared.wait_for_room()?;
             shared.wait_for_parts(Place::Agent, MAX_HELD_BYTES)?;
             let held = Held::new(shared, Place::Agent, data.len());
-            return shared.supply(part, data, (held, witness));
+            return shared.supply(part, data, (held, witness), |bytes| {
+                (shared.wire.wait_for_turn(bytes)).map_err(|failure| shared.explained(failure))
+            });
         }
         shared.wait_for_parts(Place::Client, MAX_HELD_BYTES)?;
         let (data, held) = (data.to_vec(), Held::new(shared, Place::Client, data.len()));
@@ -235,7 +237,7 @@ impl Link {
                 // Data that only resembles what is kept is not hashed again and again.
                 shared.cache.policy.lock().marks.remove(&key.mark);
                 // This fails only with the link, which every later call reports.
-                drop(shared.supply(part, &data, (held, witness)));
+                drop(shared.supply(part, &data, (held, witness), |_| Ok(())));
             }
         };
         self.request(&RecallPart { part, key }, on_reply).map(drop)
@@ -252,14 +254,16 @@ impl Shared {
         self.wait_for(|| is_within().then_some(true))
     }
 
-    /// Sends a part's bytes. This never waits, so a callback can call it.
+    /// Sends a part's bytes. Only `before_piece` may wait, so a callback can call this.
     fn supply(
         &self,
         part: PartId,
         data: &[u8],
         witness: impl Send + 'static,
+        before_piece: impl Fn(usize) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         for data in data.chunks(MAX_INLINE_BYTES).map(Vec::from) {
+            before_piece(data.len())?;
             self.enqueue(&PartData { part, data }, None)?;
         }
         let on_reply: OnReply = Box::new(|_| drop(witness));

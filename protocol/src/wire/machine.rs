@@ -58,6 +58,8 @@ pub struct Machine {
     handshake_deadline: Option<Instant>,
     backlog: VecDeque<Bytes>,
     backlog_bytes: usize,
+    /// How much has still to be sent before the next [turn](Self::take_turn).
+    turn_bytes: usize,
     is_probe_due: bool,
     /// Whether something has happened that a thread may be waiting for.
     pub has_news: bool,
@@ -84,6 +86,7 @@ impl Machine {
             refusals: Refusals::default(),
             backlog: VecDeque::new(),
             backlog_bytes: 0,
+            turn_bytes: 0,
             is_probe_due: false,
             has_news: false,
             failure: None,
@@ -112,6 +115,15 @@ impl Machine {
             self.backlog_bytes += bytes.len();
             self.backlog.push_back(bytes);
         }
+    }
+
+    /// Claims a turn for writing `bytes`, if as much has been sent as the last turn was for.
+    pub fn take_turn(&mut self, bytes: usize) -> bool {
+        let is_free = self.turn_bytes == 0;
+        if is_free {
+            self.turn_bytes = bytes;
+        }
+        is_free
     }
 
     /// Moves up to `most` bytes of the ordered stream to `into`, and says whether there were any.
@@ -205,7 +217,10 @@ impl Machine {
             return (self.windows).opened(|| connection.poll_transmit(now, 1, buffer));
         }
         let fit = usize::from(MAX_DATAGRAM_BYTES / connection.current_mtu());
-        connection.poll_transmit(now, most_datagrams.min(fit), buffer)
+        let transmit = connection.poll_transmit(now, most_datagrams.min(fit), buffer)?;
+        self.has_news |= (1..=transmit.size).contains(&self.turn_bytes);
+        self.turn_bytes = self.turn_bytes.saturating_sub(transmit.size);
+        Some(transmit)
     }
 
     /// Ends the connection, unless it has ended. The next transmission tells the peer.

@@ -107,6 +107,12 @@ impl Wire {
         }
     }
 
+    /// Waits until the frames of the last turn have left. The caller must then send `bytes` of
+    /// frames. Much data that is sent in such turns never queues up ahead of other threads' calls.
+    pub fn wait_for_turn(&self, bytes: usize) -> Result<(), Failure> {
+        (self.0).wait(|machine| machine.take_turn(bytes).then_some(()))
+    }
+
     /// Has `deliver` run whenever something has arrived or the wire has failed, unless an earlier
     /// call has named another. It runs on one thread at a time, and may send but never wait.
     pub fn on_news(&self, deliver: impl Fn() + Send + Sync + 'static) {

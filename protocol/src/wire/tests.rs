@@ -316,3 +316,14 @@ fn unread_data_holds_its_sender_back_and_nothing_else() {
     assert!(pair.delivers(CLIENT, data, SECOND));
     assert!(!pair.ends[CLIENT].is_backed_up());
 }
+
+#[test]
+fn a_turn_comes_when_the_last_one_has_left() {
+    let (mut pair, data) = (Pair::new(0), noise(0, 2 << 20));
+    assert!(pair.ends[CLIENT].take_turn(data.len()));
+    pair.ends[CLIENT].write(data.into());
+    assert!(!pair.within(Duration::ZERO, |ends| ends[CLIENT].take_turn(1)));
+    pair.ends[CLIENT].has_news = false;
+    assert!(pair.within(SECOND, |ends| ends[CLIENT].has_news));
+    assert!(pair.ends[CLIENT].take_turn(1));
+}
