@@ -63,6 +63,7 @@ impl Shared {
                 outcome = last_word => outcome,
                 outcome = unexplained => outcome,
             };
+            let outcome = outcome.map_err(|failure| crate::quic::blame_cut(&shared.agent, failure));
             shared.fail(outcome.unwrap_or_else(|failure| failure.context("the GPU's node")));
         });
     }

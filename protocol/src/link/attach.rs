@@ -136,20 +136,22 @@ async fn connect(
     node: NodeAccess,
 ) -> Result<(Arc<Shared>, WorkerContact), Failure> {
     let outage = quic::outage()?;
-    let agent = dialer.connect(&node.address, node.fingerprint).await?;
+    let agent = dialer.reconnect(&node.address, node.fingerprint).await?;
     let attach = Attach {
         session,
         secret: node.secret,
     };
     let mut epitaph = rpc::begin(&agent, &attach).await?;
-    let mut contact: WorkerContact = epitaph.expect().await?.decode_reply()?;
+    let answer = async { epitaph.expect().await?.decode_reply() };
+    let mut contact: WorkerContact = dialer.unless_dead(&agent, answer).await?;
     let mut address = agent.remote_address();
     address.set_port(contact.port);
     let fingerprint = contact.fingerprint;
-    let handshake =
-        tokio::task::spawn_blocking(move || Wire::connect(address, fingerprint, outage));
-    let (wire, answers) =
-        (handshake.await).map_err(|error| FailureKind::INTERNAL.because(error))??;
+    let handshake = || async move {
+        let task = tokio::task::spawn_blocking(move || Wire::connect(address, fingerprint, outage));
+        (task.await).map_err(|error| FailureKind::INTERNAL.because(error))?
+    };
+    let (wire, answers) = quic::through_cuts(&agent, handshake).await?;
     let shared = Arc::new(Shared {
         wire,
         last_number: Default::default(),

@@ -24,7 +24,7 @@ pub fn survey(access: &SessionAccess, node: &NodeAccess) -> Result<Description, 
     let ask = async {
         let dialer = Dialer::default();
         let agent = dialer.connect(&node.address, node.fingerprint).await?;
-        let description = rpc::call(&agent, &describe).await;
+        let description = (dialer.unless_dead(&agent, rpc::call(&agent, &describe))).await;
         dialer.close(GOODBYE_TIME).await;
         description
     };
