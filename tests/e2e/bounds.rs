@@ -1,16 +1,33 @@
 //! Neither side's memory grows with a program's demands, and a node serves many at once.
 
 use telewarp_tests::load::{MEMORY_BOUND, Site, finish_sessions};
+use tempfile::TempDir;
 
 fn site() -> Site {
     Site::start(|pool| pool.node_command("only"))
 }
 
-#[test]
-fn a_copy_far_larger_than_the_bound_is_not_buffered() {
-    let growth = site().growth("copy", 3 * MEMORY_BOUND);
+fn assert_copy_is_not_buffered(site: &Site) {
+    let growth = site.growth("copy", 3 * MEMORY_BOUND);
     assert_eq!(growth.report, "right");
     assert!(growth.client.max(growth.node) < MEMORY_BOUND, "{growth:?}");
+}
+
+#[test]
+fn a_large_copy_is_not_buffered() {
+    assert_copy_is_not_buffered(&site());
+}
+
+#[test]
+fn a_large_copy_into_the_upload_cache_is_not_buffered() {
+    let cache = TempDir::new().unwrap();
+    let site = Site::start(|pool| {
+        let mut node = pool.node_command("only");
+        node.env_remove("TELEWARP_UPLOAD_CACHE");
+        node.env("TELEWARP_CACHE", cache.path());
+        node
+    });
+    assert_copy_is_not_buffered(&site);
 }
 
 #[test]

@@ -27,7 +27,9 @@ pub struct Agent(Arc<Inner>);
 
 struct Inner {
     client: Arc<Client>,
-    unsent: Mutex<Vec<u8>>,
+    /// A buffer for each call. In one buffer, parts of an upload would add up to blocks so large
+    /// that the allocator keeps tens of megabytes for each calling thread.
+    unsent: Mutex<Vec<Vec<u8>>>,
     filled: Notify,
     last_number: AtomicU64,
     unanswered: Mutex<HashMap<Number, OnReply>>,
@@ -91,10 +93,11 @@ impl Agent {
             drop(sender.send(frame.decode_reply().map(|reply| (reply, attachment))));
         });
         self.0.unanswered.lock().insert(number, on_reply);
-        let mut unsent = self.0.unsent.lock();
-        local::attach(number, attachment, &mut unsent);
-        frame::encode(number, call, &mut unsent);
-        drop(unsent);
+        // With room for the frames' headers, so that it need not grow.
+        let mut message = Vec::with_capacity(attachment.len() + attachment.len() / 64);
+        local::attach(number, attachment, &mut message);
+        frame::encode(number, call, &mut message);
+        self.0.unsent.lock().push(message);
         self.0.filled.notify_one();
         let gone = |_| FailureKind::INTERNAL.because("the node's agent is gone");
         receiver.recv().map_err(gone)?
@@ -108,7 +111,9 @@ impl Agent {
         loop {
             self.0.filled.notified().await;
             let batch = std::mem::take(&mut *self.0.unsent.lock());
-            sink.write_all(&batch).await.map_err(lost)?;
+            for message in batch {
+                sink.write_all(&message).await.map_err(lost)?;
+            }
         }
     }
 
