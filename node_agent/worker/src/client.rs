@@ -23,6 +23,8 @@ pub(crate) struct Client {
     output: Arc<dyn Output>,
     /// How many notices have been sent that downloads must not overtake.
     notices: AtomicU64,
+    /// Nor may they overtake answers, which can carry the data of earlier copies.
+    answers: AtomicU64,
     before_results: OnceLock<Hook>,
     has_failed_assertion: AtomicBool,
     failure: OnceLock<Failure>,
@@ -37,6 +39,7 @@ impl Client {
             runtime: runtime::Handle::current(),
             output,
             notices: AtomicU64::new(0),
+            answers: AtomicU64::new(0),
             before_results: OnceLock::new(),
             has_failed_assertion: AtomicBool::new(false),
             failure: OnceLock::new(),
@@ -66,6 +69,7 @@ impl Client {
             Err(_) => self.send_output(Drain::Finished),
         }
         if self.failure.get().is_none() {
+            self.answers.fetch_add(1, Ordering::Relaxed);
             self.send(|out| frame::encode_reply(number, &reply, out));
         }
     }
@@ -152,7 +156,11 @@ impl Client {
     /// Opens the stream for the data of a download.
     pub fn download(&self, number: Number) -> Result<BulkWriter, Failure> {
         self.send_results();
-        (self.wire).open_bulk(number, self.notices.load(Ordering::Relaxed))
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
+        let before = self.notices.load(Ordering::Relaxed) + self.answers.load(Ordering::Relaxed);
+        self.wire.open_bulk(number, before)
     }
 }
 

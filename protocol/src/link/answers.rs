@@ -26,6 +26,8 @@ struct Inbound {
     /// Whether an [`Aborting`] is still to be answered.
     is_aborting: bool,
     is_cut: bool,
+    /// Nothing is passed on after a frame that could not be taken.
+    is_broken: bool,
 }
 
 impl Shared {
@@ -37,13 +39,17 @@ impl Shared {
             frames,
             is_aborting: false,
             is_cut: false,
+            is_broken: false,
         });
         let both = Arc::new((self.clone(), inbound));
         let weak = Arc::downgrade(&both);
         self.wire.on_news(move || {
             if let Some((shared, inbound)) = weak.upgrade().as_deref() {
-                let taken = at_most(Pace::Nothing, || shared.take_news(&mut inbound.lock()));
-                taken.unwrap_or_else(|failure| shared.fail_unless_explained(failure));
+                let (_delivering, inbound) = (shared.delivering.lock(), &mut *inbound.lock());
+                if let Err(failure) = at_most(Pace::Nothing, || shared.take_news(inbound)) {
+                    inbound.is_broken = true;
+                    shared.fail_unless_explained(failure);
+                }
             }
         });
         tokio::spawn(async move {
@@ -69,7 +75,7 @@ impl Shared {
     }
 
     fn take_news(&self, inbound: &mut Inbound) -> Result<(), Failure> {
-        if self.failure.get().is_some() {
+        if inbound.is_broken || self.failure.get().is_some() {
             return Ok(());
         }
         while let Some(frame) = inbound.frames.try_next()? {
@@ -79,6 +85,7 @@ impl Shared {
             } else {
                 self.take_frame(frame)?;
             }
+            self.check()?;
         }
         if inbound.is_aborting
             && let Some(writer) = self.wire.try_reserve_bulk()
@@ -98,6 +105,7 @@ impl Shared {
         if frame.number != Number::NONE {
             let on_reply = self.unanswered.lock().remove(&frame.number);
             on_reply.ok_or_else(|| frame.unexpected())?(Ok(frame));
+            self.printed.count_notice();
         } else if frame.is::<Translated>() {
             self.counters.add(Counter::KernelsTranslated, 1);
         } else if frame.is::<Printed>() {

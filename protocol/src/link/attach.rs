@@ -164,6 +164,7 @@ async fn connect(
         on_notice: Default::default(),
         failure: OnceLock::new(),
         breakage: OnceLock::new(),
+        delivering: Default::default(),
         broken: Notify::new(),
         agent,
         counters: Counters::of_this_process(),

@@ -68,6 +68,8 @@ struct Shared {
     failure: OnceLock<Failure>,
     /// What went wrong with the wire. It becomes the failure unless a better explanation arrives.
     breakage: OnceLock<Failure>,
+    /// Held while answers and data are passed on.
+    delivering: parking_lot::ReentrantMutex<()>,
     broken: Notify,
     /// The worker lives only as long as this does.
     agent: quinn::Connection,
@@ -213,11 +215,14 @@ impl Shared {
 
     /// Fails the link, unless it has failed already, and tells everyone who waits on it.
     fn fail(&self, failure: Failure) {
+        // A program that sees the failure may free its buffers, so nothing may still be using them.
+        let delivering = self.delivering.lock();
+        self.wire.close();
         if self.failure.set(failure.clone()).is_err() {
             return;
         }
+        drop(delivering);
         let unanswered = std::mem::take(&mut *self.unanswered.lock());
-        self.wire.close();
         self.agent.close(0u8.into(), b"");
         self.downloads.abandon();
         for on_reply in unanswered.into_values() {

@@ -26,12 +26,12 @@ impl Inbox {
         self.count_notice();
     }
 
-    /// Counts a notice that downloads must not overtake.
+    /// Counts a notice or an answer, which downloads must not overtake.
     pub fn count_notice(&self) {
         self.arrivals.fetch_add(1, Ordering::Release);
     }
 
-    /// Whether so many notices have arrived in all.
+    /// Whether so many of those have arrived in all.
     pub fn has_counted(&self, notices: u64) -> bool {
         self.arrivals.load(Ordering::Acquire) >= notices
     }

@@ -15,6 +15,9 @@ use crate::quic;
 /// How many bulk copies a wire carries at once, each way.
 pub const MAX_TRANSFERS: u32 = 12;
 
+/// One more, since quinn does not tell its peer of a single stream that has come free.
+pub const BULK_STREAMS: u32 = MAX_TRANSFERS + 1;
+
 /// How much of each stream is buffered until its receiver takes it.
 pub const STREAM_WINDOW: u32 = 16 << 20;
 
@@ -54,7 +57,7 @@ pub fn transport(outage: Duration, datagram_bytes: u16, windows: &Windows) -> Tr
         .stream_receive_window(STREAM_WINDOW.into())
         .receive_window(RECEIVE_WINDOW.into())
         .max_concurrent_bidi_streams(0u8.into())
-        .max_concurrent_uni_streams(MAX_TRANSFERS.into());
+        .max_concurrent_uni_streams(BULK_STREAMS.into());
     config
 }
 

@@ -11,7 +11,7 @@ use quinn_proto::{
     Incoming, ServerConfig, Transmit,
 };
 
-use super::config::{self, MAX_TRANSFERS, RECEIVE_WINDOW, STRANGER_WINDOW};
+use super::config::{self, BULK_STREAMS, RECEIVE_WINDOW, STRANGER_WINDOW};
 use super::congestion::Windows;
 use super::driver::Engine;
 use super::machine::{Datagram, Machine, ordered};
@@ -215,7 +215,7 @@ impl Door {
         let mut client = (self.candidates.remove(&handle)).expect("`advance` has kept it");
         self.endpoint.set_server_config(None);
         (client.connection).set_receive_window(RECEIVE_WINDOW.into());
-        (client.connection).set_max_concurrent_streams(Dir::Uni, MAX_TRANSFERS.into());
+        (client.connection).set_max_concurrent_streams(Dir::Uni, BULK_STREAMS.into());
         let connection = (handle, client.connection);
         let machine = Machine::new(now, self.endpoint, connection, client.windows);
         (machine, client.received)

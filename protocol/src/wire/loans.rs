@@ -74,7 +74,9 @@ impl Wire {
         let _loan = Loan(self, stream);
         let mut work = Some(work);
         self.0.wait(|machine| {
-            if let Some(work) = work.take() {
+            if machine.failure().is_none()
+                && let Some(work) = work.take()
+            {
                 machine.bulk.begin(stream, work);
                 machine.has_news |= machine.bulk.advance(&mut machine.connection);
             }
@@ -156,5 +158,7 @@ impl Drop for BulkReader {
         machine.bulk.forget(self.arrival.stream);
         // This fails if the stream has been read to its end.
         let _ = (machine.connection.recv_stream(self.arrival.stream)).stop(0u8.into());
+        // The peer may be waiting for the stream that this frees.
+        self.wire.0.keep_ticking();
     }
 }
