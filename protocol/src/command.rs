@@ -7,8 +7,8 @@
 //! ends: the client checks arguments itself, so such a failure is CUDA's sticky error.
 //!
 //! Bulk data travels beside the commands, on a one-way QUIC stream that opens with the number
-//! of its command as eight little-endian bytes. Eight more say how many [`Printed`] and [`Patch`]
-//! notices come before a download, and are zero for an upload.
+//! of its command as eight little-endian bytes. Eight more say how many answers and [`Printed`] and
+//! [`Patch`] notices come before a download, and are zero for an upload.
 
 mod graph;
 mod library;
