@@ -1,0 +1,3 @@
+//! What operators see of a server: traces, metrics, and the HTTP routes for its health.
+
+pub mod traces;

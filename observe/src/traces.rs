@@ -1,0 +1,1 @@
+//! Traces, exported over OTLP.

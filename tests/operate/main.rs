@@ -1,0 +1,8 @@
+//! What an operator meets: packages, deployment files, traces, metrics, health and the status page.
+
+mod deploy;
+mod health;
+mod metrics;
+mod packages;
+mod page;
+mod traces;
