@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WORDS = 1 << 17, LAUNCHES = 24 };
+enum { WORDS = 1 << 17, LAUNCHES = 24, HEAD_BYTES = 32 << 10 };
 
 // sum = sum * 31 + (*word ^ tag), and *word = sum.
 static const char PTX[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
@@ -24,6 +24,7 @@ static const char PTX[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
 static CUfunction mix;
 static CUdeviceptr device_sum, device_words;
 static uint32_t sum, expected[WORDS];
+static void *head;
 
 static void print_name(CUresult result) {
   const char *name = "unknown";
@@ -60,8 +61,10 @@ static int round_is_right(uint32_t *host) {
   uint32_t found;
   check(cuMemcpyDtoH(&found, device_sum, sizeof found));
   memset(host, 0, bytes);
+  // The small copy travels among the answers and the large one beside them, but it must land first.
+  check(cuMemcpyDtoHAsync(head, device_words, HEAD_BYTES, NULL));
   check(cuMemcpyDtoH(host, device_words, bytes));
-  return found == sum && !memcmp(host, expected, bytes);
+  return !memcmp(head, expected, HEAD_BYTES) && found == sum && !memcmp(host, expected, bytes);
 }
 
 int main(void) {
@@ -76,6 +79,7 @@ int main(void) {
   check(cuModuleLoadData(&module, PTX));
   check(cuModuleGetFunction(&mix, module, "mix"));
   check(cuMemAllocHost(&pinned, sizeof pageable));
+  check(cuMemAllocHost(&head, HEAD_BYTES));
   check(cuMemAlloc(&device_words, sizeof pageable));
   check(cuMemAlloc(&device_sum, sizeof sum));
   check(cuMemsetD32(device_sum, 0, 1));
