@@ -88,6 +88,18 @@ llvm() {
   from_conda "$1" {clang,lld,llvm-tools}="$2"
 }
 
+# from_system FOLDER PROGRAM PACKAGE...: the machine's own program, or else its distribution's.
+# Those are not pinned, since a distribution keeps only the latest update of a package.
+from_system() {
+  local found
+  if found=$(PATH=$PATH:/usr/sbin:/sbin command -v "${2##*/}"); then
+    mkdir -p "$1/bin"
+    ln -s "$found" "$1/bin/"
+  else
+    "$here/debian_unpack.sh" "$@"
+  fi
+}
+
 # from_hub FOLDER MODEL: a model's weights, configuration and tokeniser.
 from_hub() {
   "$tools/converter/bin/python" - "$@" <<'END'
@@ -128,6 +140,13 @@ if [[ $1 == test ]]; then
   step cublas13 from_conda --no-deps libcublas-dev=13.3.0.5
   step nccl from_conda --no-deps nccl=2.32.3.1
   step compilers from_wheels nvidia-{cuda-nvrtc,nvjitlink}{==13.5.79,-cu12==12.9.86}
+  step iproute from_system bin/ip iproute2
+  # What checks the deployment files, the metrics and the status page.
+  step prometheus from_system bin/promtool prometheus
+  step helm from_conda kubernetes-helm=4.2.0
+  step compose from_conda docker-compose=5.5.1
+  step systemd from_system bin/systemd-analyze systemd
+  step chromium from_system lib/chromium/chromium chromium fonts-dejavu-core
 fi
 
 # Only their device code is read, so they need none of their dependencies.
