@@ -10,7 +10,11 @@ use telewarp_node::{Config, Fabric, Runtime, Translator, Uploads};
 use telewarp_translator::Toolchain;
 use telewarp_translator::cache::Cache;
 
-/// A folder with `bin/telewarp` and `lib/`.
+/// Where a package keeps its `lib/`. A package may share its prefix with other programs, which
+/// must not find Telewarp's `libcuda.so.1` on their usual search path.
+const PRIVATE_ROOT: &str = "lib/telewarp";
+
+/// The folder that holds `lib/`: the one with `bin/telewarp`, or [`PRIVATE_ROOT`] in that.
 pub struct Install {
     root: PathBuf,
 }
@@ -18,8 +22,13 @@ pub struct Install {
 impl Install {
     pub fn locate() -> Result<Self> {
         let executable = std::env::current_exe().context("cannot find this executable")?;
-        let root = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
-        Ok(Self { root: root.into() })
+        let prefix = executable.ancestors().nth(2).unwrap_or(Path::new("/"));
+        let private = prefix.join(PRIVATE_ROOT);
+        let root = match private.join("lib").is_dir() {
+            true => private,
+            false => prefix.into(),
+        };
+        Ok(Self { root })
     }
 
     /// The folder of the libraries that stand in for NVIDIA's.
@@ -31,13 +40,14 @@ impl Install {
         self.file("lib/libcuda.so.1")
     }
 
-    /// The driver and the facades beside it, each once.
+    /// The driver and the facades beside it, each once: by its versioned name.
     pub fn libraries(&self) -> Result<Vec<PathBuf>> {
         self.driver()?;
         let mut paths = Vec::new();
         for entry in self.shims().read_dir()? {
             let entry = entry?;
-            if entry.file_type()?.is_file() && entry.file_name().to_string_lossy().contains(".so") {
+            if entry.file_type()?.is_file() && entry.file_name().to_string_lossy().contains(".so.")
+            {
                 paths.push(entry.path());
             }
         }
@@ -95,7 +105,8 @@ impl Install {
         let path = self.root.join(name);
         ensure!(
             path.exists(),
-            "{} is missing; run the telewarp that `make build` puts in target/dist/bin",
+            "{} is missing; reinstall Telewarp, or run the one that `make build` puts in \
+             target/dist/bin",
             path.display()
         );
         Ok(path)
