@@ -14,6 +14,7 @@ use crate::command::CacheIndex;
 use crate::credentials::{Fingerprint, Secret, Ticket};
 use crate::device::DeviceInfo;
 use crate::frame::Done;
+use crate::trace::TraceContext;
 
 /// Names a session within its pool.
 #[derive(
@@ -41,6 +42,7 @@ impl fmt::Display for SessionId {
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub ticket: Ticket,
+    pub trace: Option<TraceContext>,
 }
 
 /// Answers [`Claim`] with the secret that the session's processes attach with.
@@ -63,6 +65,7 @@ pub struct End {
 pub struct Attach {
     pub session: SessionId,
     pub secret: Secret,
+    pub trace: Option<TraceContext>,
 }
 
 /// Answers [`Attach`]: where the worker listens, at the node's address, and what it serves.

@@ -24,6 +24,7 @@ pub mod rpc;
 pub mod schedulers;
 pub mod session;
 pub mod stats;
+pub mod trace;
 pub mod wire;
 
 pub use failure::{Failure, FailureKind};

@@ -9,6 +9,7 @@ use crate::control::SessionId;
 use crate::credentials::{Fingerprint, Secret, Ticket, TicketKey};
 use crate::device::DeviceInfo;
 use crate::job::JobRequest;
+use crate::trace::TraceContext;
 
 /// Something that an operator says about a node, and that a request can ask for.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
@@ -77,6 +78,7 @@ pub struct Place {
     /// the same place in the queue.
     pub session: SessionId,
     pub request: Request,
+    pub trace: Option<TraceContext>,
 }
 
 /// Says where a [`Place`] stands in the queue, whenever that changes.
@@ -137,6 +139,18 @@ pub struct Heartbeat {
     pub ended: Vec<Ended>,
     /// The agent is stopping, and every session of it has ended.
     pub leaving: bool,
+    /// The agent is about to stop, and takes no new sessions.
+    pub draining: bool,
+    /// The GPUs that the node holds to be unhealthy now.
+    pub troubles: Vec<Trouble>,
+}
+
+/// What is wrong with one of a node's GPUs.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq, Eq)]
+pub struct Trouble {
+    /// Its index in [`Join::devices`].
+    pub gpu: u32,
+    pub reason: String,
 }
 
 /// A session that holds nothing on a node, and can never start there.

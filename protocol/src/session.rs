@@ -12,6 +12,7 @@ use crate::job::Membership;
 use crate::pool::{Grant, NodeGrant, Place, Queued, Request};
 use crate::quic::Dialer;
 use crate::schedulers::{Pool, Scheduler};
+use crate::trace::TraceContext;
 use crate::{Failure, FailureKind, environment, rpc};
 
 /// How often a request is made when a scheduler or a node fails under it. One that has been
@@ -43,18 +44,30 @@ impl Session {
     pub async fn open(
         pool: &Pool,
         dialer: &Dialer,
+        request: Request,
+        on_queued: impl FnMut(Queued) + Send,
+    ) -> Result<Self, Failure> {
+        let trace = TraceContext::from_environment();
+        Self::open_in(trace, pool, dialer, request, on_queued).await
+    }
+
+    /// Does an [`open`](Self::open) in a span other than the one that this process was started in.
+    pub async fn open_in(
+        trace: Option<TraceContext>,
+        pool: &Pool,
+        dialer: &Dialer,
         mut request: Request,
         mut on_queued: impl FnMut(Queued) + Send,
     ) -> Result<Self, Failure> {
         let mut node_failure: Option<Failure> = None;
         for _ in 0..ATTEMPTS {
-            let grant = match place(pool, dialer, &request, &mut on_queued).await {
+            let grant = match place(pool, dialer, &request, trace, &mut on_queued).await {
                 Ok(grant) => grant,
                 // What kept the request from its first node is why it finds no room now.
                 Err(failure) => return Err(node_failure.unwrap_or(failure.context(pool))),
             };
             let mut session = Self::empty(grant.session);
-            let Err((node, failure)) = session.claim_all(dialer, grant.nodes).await else {
+            let Err((node, failure)) = session.claim_all(dialer, grant.nodes, trace).await else {
                 return Ok(session);
             };
             session.close().await;
@@ -109,8 +122,9 @@ impl Session {
         &mut self,
         dialer: &Dialer,
         nodes: Vec<NodeGrant>,
+        trace: Option<TraceContext>,
     ) -> Result<(), (NodeGrant, Failure)> {
-        let start = |node: &NodeGrant| tokio::spawn(claim(dialer.clone(), node.clone()));
+        let start = |node: &NodeGrant| tokio::spawn(claim(dialer.clone(), node.clone(), trace));
         let attempts: Vec<_> = nodes.iter().map(start).collect();
         let mut outcome = Ok(());
         for (node, attempt) in nodes.into_iter().zip(attempts) {
@@ -138,11 +152,15 @@ impl Session {
     }
 }
 
-async fn claim(dialer: Dialer, node: NodeGrant) -> Result<(Hold, Option<Membership>), Failure> {
+async fn claim(
+    dialer: Dialer,
+    node: NodeGrant,
+    trace: Option<TraceContext>,
+) -> Result<(Hold, Option<Membership>), Failure> {
     let agent = dialer.connect(&node.address, node.fingerprint).await?;
     let ticket = node.ticket;
     let terms: Terms = frame::from_bytes(&ticket.terms)?;
-    let mut call = rpc::begin(&agent, &Claim { ticket }).await?;
+    let mut call = rpc::begin(&agent, &Claim { ticket, trace }).await?;
     let answer = async { call.expect().await?.decode_reply() };
     let Claimed { secret } = dialer.unless_dead(&agent, answer).await?;
     let hold = Hold {
@@ -158,12 +176,14 @@ async fn place(
     pool: &Pool,
     dialer: &Dialer,
     request: &Request,
+    trace: Option<TraceContext>,
     on_queued: &mut (impl FnMut(Queued) + Send),
 ) -> Result<Grant, Failure> {
     let call = Place {
         token: pool.token.secret,
         session: SessionId::random(),
         request: request.clone(),
+        trace,
     };
     let mut scheduler = pool.connect(dialer, None).await?;
     let (mut attempts, mut was_queued) = (1, false);

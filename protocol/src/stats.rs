@@ -90,18 +90,8 @@ impl Counters {
     }
 
     fn map(file: &File) -> io::Result<Self> {
-        let (bytes, access) = (size_of::<Mapped>(), libc::PROT_READ | libc::PROT_WRITE);
-        if file.metadata()?.len() != bytes as u64 {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let (anywhere, fd) = (std::ptr::null_mut(), file.as_raw_fd());
-        // SAFETY: a new mapping, of a file that is long enough.
-        let mapping = unsafe { libc::mmap(anywhere, bytes, access, libc::MAP_SHARED, fd, 0) };
-        if mapping == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the mapping is aligned and never unmapped, and any bytes are valid atomics.
-        let session = Some(unsafe { &*mapping.cast() });
+        // SAFETY: it has only atomics.
+        let session = Some(unsafe { map_shared(file) }?);
         let own = Values::default();
         Ok(Self { session, own })
     }
@@ -142,6 +132,26 @@ impl Counters {
     pub fn calls(&self) -> Vec<CallCost> {
         (self.session).map_or_else(Vec::new, |session| session.calls.by_time())
     }
+}
+
+/// Maps a file of exactly the size of `T`, for the rest of the process's life.
+///
+/// # Safety
+///
+/// `T` must consist of atomic integers, since other processes may write any bytes at any time.
+pub(crate) unsafe fn map_shared<T>(file: &File) -> io::Result<&'static T> {
+    let (bytes, access) = (size_of::<T>(), libc::PROT_READ | libc::PROT_WRITE);
+    if file.metadata()?.len() != bytes as u64 {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let (anywhere, fd) = (std::ptr::null_mut(), file.as_raw_fd());
+    // SAFETY: a new mapping, of a file that is long enough.
+    let mapping = unsafe { libc::mmap(anywhere, bytes, access, libc::MAP_SHARED, fd, 0) };
+    if mapping == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the mapping is aligned and never unmapped, and any bytes are valid atomics.
+    Ok(unsafe { &*mapping.cast() })
 }
 
 /// A call that is being timed.

@@ -14,6 +14,7 @@ use telewarp_protocol::frame::{self, Done, Frame, FrameReader, MAX_PAYLOAD_BYTES
 use telewarp_protocol::handle::*;
 use telewarp_protocol::job::{Admission, HolderId, JobRequest, Membership};
 use telewarp_protocol::pool::*;
+use telewarp_protocol::trace::TraceContext;
 use tokio::io::AsyncWriteExt;
 
 /// One message, encoded, and a way to decode its kind.
@@ -134,22 +135,23 @@ fn control_calls() -> Vec<Sample> {
         job: Some(JobRequest { name: "job".into(), holder: HolderId(10), members: Some(11), member: Some(12) }),
     };
     let job = Some(Admission { serial: SessionId(10), member: Some(Membership { index: 11, count: 12, devices: 13..14 }) });
+    let trace = Some(TraceContext { trace: [4; 16], span: [5; 8], is_sampled: true });
     let ended = Ended { session, milliseconds: 7, peak_memory_bytes: 8 };
     vec![
-        sample(Place { token, session, request }),
+        sample(Place { token, session, request, trace }),
         sample(Queued { position: 7 }),
         sample(Join { token, name: name(), address: address(), fingerprint, devices: vec![device.clone()], labels: labels() }),
         sample(Joined { ticket_key: TicketKey([7; 32]) }),
-        sample(Heartbeat { token, name: name(), fingerprint, running: vec![SessionId(9)], ended: vec![ended], leaving: true }),
+        sample(Heartbeat { token, name: name(), fingerprint, running: vec![SessionId(9)], ended: vec![ended], leaving: true, draining: false, troubles: vec![Trouble { gpu: 2, reason: "hung".into() }] }),
         sample(Orders { end: vec![session] }),
         sample(Administer { token, command: "{}".into() }),
         sample(Document { piece: vec![7], is_last: true }),
         sample(End { session, secret }),
         sample(Grant { session, nodes: vec![NodeGrant { address: address(), fingerprint, ticket: ticket() }] }),
         sample(Terms { session, tenant: "team".into(), node: fingerprint, devices: vec![share], expires: 9, job }),
-        sample(Claim { ticket: ticket() }),
+        sample(Claim { ticket: ticket(), trace }),
         sample(Claimed { secret }),
-        sample(Attach { session, secret }),
+        sample(Attach { session, secret, trace }),
         sample(Describe { session, secret }),
         sample(Description { devices: vec![device.clone()], free_bytes: vec![6] }),
         sample(WorkerContact { port: 4, fingerprint, secret, devices: vec![device], cache: CacheIndex { capacity: 5, marks: vec![Mark(6)] } }),

@@ -64,6 +64,8 @@ impl Node {
             running: Vec::new(),
             ended: Vec::new(),
             leaving: false,
+            draining: false,
+            troubles: Vec::new(),
         });
         Self { connection, report }
     }
@@ -179,6 +181,7 @@ impl Bench {
                         token,
                         session,
                         request,
+                        trace: None,
                     };
                     let grant = rpc::call(&connection, &place).await.expect("there is room");
                     let address: std::net::SocketAddr =

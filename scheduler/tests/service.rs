@@ -83,6 +83,7 @@ fn place(token: Token, session: u64, gpus: u32, wait: bool) -> Place {
             wait,
             ..Request::default()
         },
+        trace: None,
     }
 }
 
@@ -126,6 +127,8 @@ impl Fixture {
             running: running.iter().copied().map(SessionId).collect(),
             ended: ended.iter().map(end).collect(),
             leaving: false,
+            draining: false,
+            troubles: Vec::new(),
         };
         self.call(beat).await.unwrap().end
     }

@@ -280,6 +280,7 @@ async fn answer_to(access: &SessionAccess, to_worker: bool, bytes: &[u8]) -> Fai
         .await
         .unwrap();
     let attach = Attach {
+        trace: None,
         session: access.session,
         secret: node.secret,
     };

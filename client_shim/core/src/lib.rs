@@ -38,4 +38,5 @@ pub use handle::Handle;
 pub use process::{DRIVER_VERSION, Driver, driver, exiting, forked, init, shut_down};
 pub use telewarp_protocol::handle::Address;
 pub use telewarp_protocol::stats::Counters;
+pub use telewarp_protocol::trace::in_function;
 pub use worker::Worker;

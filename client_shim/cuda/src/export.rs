@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use telewarp_shim::{Counters, Error, Result, error::SUCCESS, log};
+use telewarp_shim::{Counters, Error, Result, error::SUCCESS, in_function, log};
 
 /// `CUresult`.
 pub type Status = u32;
@@ -28,10 +28,12 @@ pub struct Entry {
     pub code: Code,
 }
 
-/// Runs a call's body so that no panic leaves it, and times it for `--stats`.
+/// Runs a call's body so that no panic leaves it, and times it for `--stats` and traces.
 #[inline]
-pub fn guard(name: &str, body: impl FnOnce() -> Result) -> Status {
+pub fn guard(name: &'static str, body: impl FnOnce() -> Result) -> Status {
     let _timer = Counters::of_this_process().time(name);
+    // The name is a constant, so a launch, which has no span of its own, pays nothing.
+    let _function = (!name.starts_with("cuLaunch")).then(|| in_function(name));
     let body = || crate::api::admit(name).and_then(|()| body());
     match catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => SUCCESS,

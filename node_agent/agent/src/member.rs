@@ -153,6 +153,8 @@ impl Member {
             running,
             ended,
             leaving,
+            draining: false,
+            troubles: Vec::new(),
         };
         let orders = self.call(&heartbeat).await?;
         self.node.sessions.acknowledge(&heartbeat.ended);

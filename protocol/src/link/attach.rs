@@ -17,6 +17,7 @@ use crate::quic::Dialer;
 use crate::schedulers::Pool;
 use crate::session::Session;
 use crate::stats::{Counter, Counters};
+use crate::trace::{self, Activity, TraceContext};
 use crate::wire::{Wire, block_signals};
 use crate::{Failure, FailureKind, quic, rpc};
 
@@ -85,6 +86,7 @@ impl Client {
     /// Starts a fresh worker on one of the session's nodes, and connects to it.
     pub fn attach(&self, node: usize) -> Result<Link, Failure> {
         let node = &self.access.nodes[node];
+        let _span = trace::begin(Activity::Attach, &node.address, 0);
         let at_node = |failure: Failure| failure.context(format_args!("node at {}", node.address));
         let connect = connect(self.dialer.clone(), self.access.session, node.clone());
         let (shared, contact) = run_on(&self.runtime, connect).map_err(at_node)?;
@@ -140,6 +142,7 @@ async fn connect(
     let attach = Attach {
         session,
         secret: node.secret,
+        trace: TraceContext::from_environment(),
     };
     let mut epitaph = rpc::begin(&agent, &attach).await?;
     let answer = async { epitaph.expect().await?.decode_reply() };

@@ -18,6 +18,7 @@ use crate::command::{
 use crate::frame::Done;
 use crate::handle::{Address, ModuleId, StreamId};
 use crate::stats::Counter;
+use crate::trace::{self, Activity};
 use crate::wire::{MAX_TRANSFERS, STREAM_WINDOW};
 
 /// A thread waits while this much is being recalled, or being kept. Neither depends on a stream.
@@ -150,6 +151,9 @@ impl Link {
     /// [`PendingUpload`](super::PendingUpload) may be ahead of a large upload, first wait for the
     /// stream: else the data behind them could crowd out what they wait for.
     pub fn upload(&self, stream: StreamId, address: Address, data: &[u8]) -> Result<(), Failure> {
+        // A small upload is only appended to a buffer, as a launch is.
+        let is_large = data.len() > MAX_INLINE_BYTES;
+        let _span = is_large.then(|| trace::begin(Activity::Upload, "", data.len()));
         let (cache, place) = (&self.shared.cache, Place::Stream(stream));
         let send_plainly = |start: usize, end: usize| {
             // Bulk data could crowd out the bytes that a miss ahead of it calls for.
@@ -168,7 +172,7 @@ impl Link {
                 send_plainly(sent, start)?;
             }
             // A small upload never waits for its stream, which the program may be holding.
-            let in_stream = if data.len() > MAX_INLINE_BYTES {
+            let in_stream = if is_large {
                 self.shared.wait_for_parts(place, MAX_STREAM_BYTES)?;
                 Some(Held::new(&self.shared, place, piece.len()))
             } else {

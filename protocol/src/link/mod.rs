@@ -41,6 +41,7 @@ use crate::device::DeviceInfo;
 use crate::frame::{self, Call, Frame, Payload};
 use crate::handle::{Address, Number};
 use crate::stats::{Counter, Counters};
+use crate::trace::{self, Activity};
 use crate::wire::{Path, Wire};
 use crate::{Failure, FailureKind};
 
@@ -118,6 +119,7 @@ impl Link {
 
     /// Sends a command and waits for its answer: one round trip.
     pub fn call<C: Call>(&self, command: &C) -> Result<C::Reply, Failure> {
+        let _span = trace::begin(Activity::Wait, std::any::type_name::<C>(), 0);
         let slot = Arc::new(Mutex::new(None));
         let filled = slot.clone();
         self.request_lazily(command, move |reply| *filled.lock() = Some(reply))?;
@@ -152,6 +154,7 @@ impl Link {
 
     /// Waits, with no hand-off between threads, for something that this link's callbacks do.
     pub fn wait_until(&self, mut is_done: impl FnMut() -> bool) -> Result<(), Failure> {
+        let _span = trace::begin(Activity::Wait, "", 0);
         self.shared.wait_for(|| is_done().then_some(()))
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::Shared;
 use crate::Failure;
+use crate::trace::{self, Activity};
 
 /// What a thread that sends may be made to wait for.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +45,12 @@ impl Shared {
         if self.has_room(Pace::NetworkAndWorker) {
             return Ok(());
         }
-        let pace = PACE.get();
+        self.wait_at_pace(PACE.get())
+    }
+
+    #[cold]
+    fn wait_at_pace(&self, pace: Pace) -> Result<(), Failure> {
+        let _span = trace::begin(Activity::Wait, "back-pressure", 0);
         self.wait_for(|| self.has_room(pace).then_some(()))
     }
 

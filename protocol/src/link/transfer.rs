@@ -10,6 +10,7 @@ use super::{Link, Shared};
 use crate::command::{Data, Download, Hold, MAX_INLINE_BYTES, ModuleText, Read, Release, Upload};
 use crate::handle::{Address, ModuleId, Number, StreamId};
 use crate::stats::Counter;
+use crate::trace::{self, Activity};
 use crate::wire::{BulkReader, wrong_length};
 use crate::{Failure, frame};
 
@@ -118,6 +119,7 @@ impl Link {
         into: &mut [u8],
     ) -> Result<(), Failure> {
         let bytes = into.len();
+        let _span = trace::begin(Activity::Download, "", bytes);
         if bytes <= MAX_INLINE_BYTES {
             let reply = self.call(&read(stream, address, bytes));
             into.copy_from_slice(&exactly(bytes, reply)?);
@@ -186,6 +188,7 @@ impl Shared {
         data: &[u8],
         announce: impl FnOnce() -> Result<Number, Failure>,
     ) -> Result<(), Failure> {
+        let _span = trace::begin(Activity::Upload, "", data.len());
         let send = || {
             let mut writer = self.wire.reserve_bulk()?;
             writer.name(announce()?, 0)?;

@@ -92,6 +92,7 @@ impl World<'_> {
                     token: self.operator.token(client.tenant),
                     session: client.session,
                     request: client.request.clone(),
+                    trace: None,
                 };
                 self.call(Caller::Client(index), Call::Place(place));
             }

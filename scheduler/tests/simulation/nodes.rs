@@ -253,6 +253,8 @@ impl World<'_> {
             running: node.running.keys().copied().collect(),
             ended: node.unreported.iter().map(ended).collect(),
             leaving,
+            draining: false,
+            troubles: Vec::new(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use telewarp_protocol::stats::{Counter, Counters};
+use telewarp_protocol::trace::{self, Activity};
 
 use crate::log;
 
@@ -18,6 +19,7 @@ const NAME_CHARACTERS: usize = 100;
 /// Runs `load`, which waits for the node to load `kernel`.
 pub(super) fn while_loading<T>(kernel: &str, load: impl FnOnce() -> T) -> T {
     static SILENCE: Silence = Silence(Mutex::new(FIRST_SILENCE));
+    let _span = trace::begin(Activity::LoadKernel, kernel, 0);
     SILENCE.during(kernel, Counters::of_this_process(), log::say, load)
 }
 

@@ -6,7 +6,7 @@ use telewarp_shim::log;
 
 use crate::export::{Code, Status, guard};
 
-fn refuse(name: &str) -> Status {
+fn refuse(name: &'static str) -> Status {
     guard(name, || Err(log::unsupported(name)))
 }
 

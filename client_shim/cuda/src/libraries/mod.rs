@@ -40,8 +40,9 @@ pub trait Failure {
 }
 
 /// Runs a call's body so that no panic leaves it, and times it for `--stats`.
-fn guard<F: Failure>(name: &str, body: impl FnOnce() -> Result<(), F>) -> Status {
+fn guard<F: Failure>(name: &'static str, body: impl FnOnce() -> Result<(), F>) -> Status {
     let _timer = Counters::of_this_process().time(name);
+    let _function = telewarp_shim::in_function(name);
     let outcome = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| {
         crate::export::report_bug(name);
         Err(F::INTERNAL)
