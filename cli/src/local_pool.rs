@@ -1,6 +1,6 @@
 //! A pool that lasts as long as this process: new keys, and a scheduler on loopback and in memory.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::Result;
 use telewarp_protocol::credentials::Token;
@@ -22,6 +22,12 @@ impl LocalPool {
 
     pub fn address(&self) -> String {
         self.scheduler.address().to_string()
+    }
+
+    /// Serves the status page and the metrics, and returns the page's URL.
+    pub async fn serve_http(&mut self, listen: SocketAddr) -> Result<String> {
+        let address = self.scheduler.serve_http(listen, None).await?;
+        Ok(format!("http://{address}/"))
     }
 
     pub fn admin_token(&self) -> Token {

@@ -11,6 +11,9 @@ use crate::options::secret;
 use crate::service::Stop;
 use crate::terminal;
 
+/// The shortest metrics token, as guesses at it are not limited.
+const MIN_TOKEN_LENGTH: usize = 16;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder that `telewarp init` made
@@ -20,6 +23,14 @@ pub struct Args {
     /// The UDP address to listen on
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:7460")]
     listen: SocketAddr,
+
+    /// The TCP address for the status page, the metrics and the health routes [default: none]
+    #[arg(long, value_name = "IP:PORT")]
+    http: Option<SocketAddr>,
+
+    /// A file that holds a token of your choice, which may read /metrics and nothing else
+    #[arg(long, value_name = "FILE")]
+    metrics_token_file: Option<PathBuf>,
 
     /// Keep the pool's records in memory: there is one scheduler, and tenants end with it
     #[arg(long, conflicts_with = "etcd")]
@@ -61,20 +72,41 @@ pub async fn run(args: Args, mut stop: Stop) -> Result<()> {
     let folder = args.keys.as_ref();
     let keys =
         Keys::load(folder.context("--keys is needed: the folder that `telewarp init` makes")?)?;
+    let metrics_token = args.metrics_token()?;
     let start = Scheduler::start(args.listen, keys, args.store()?);
-    let Some(scheduler) = stop.unless_requested(start).await.transpose()? else {
+    let Some(mut scheduler) = stop.unless_requested(start).await.transpose()? else {
         return Ok(());
+    };
+    let http = match args.http {
+        Some(listen) => Some(scheduler.serve_http(listen, metrics_token).await?),
+        None => None,
     };
     terminal::print(format_args!(
         "the scheduler listens on {}",
         scheduler.address()
     ))?;
+    if let Some(http) = http {
+        terminal::print(format_args!("the status page is at http://{http}/"))?;
+    }
     let failure = stop.unless_requested(scheduler.failed()).await;
     scheduler.stop().await;
     failure.map_or(Ok(()), |failure| Err(failure.into()))
 }
 
 impl Args {
+    fn metrics_token(&self) -> Result<Option<String>> {
+        let token = secret(&None, &self.metrics_token_file)?;
+        if let Some(token) = &token {
+            ensure!(self.http.is_some(), "--metrics-token-file needs --http");
+            ensure!(
+                token.len() >= MIN_TOKEN_LENGTH && token.bytes().all(|b| b.is_ascii_graphic()),
+                "the metrics token must be at least {MIN_TOKEN_LENGTH} ASCII characters, with no \
+                 spaces; make one with `openssl rand -hex 32`"
+            );
+        }
+        Ok(token)
+    }
+
     /// What options need of each other is checked here, as they may come from different sources.
     fn store(&self) -> Result<Store> {
         if self.in_memory {

@@ -4,6 +4,7 @@
 //! the pool does.
 
 use std::io::{ErrorKind, Write};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -38,13 +39,21 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     env_file: Option<PathBuf>,
 
+    /// The TCP address for the status page, the metrics and the health routes [default: none]
+    #[arg(long, value_name = "IP:PORT")]
+    http: Option<SocketAddr>,
+
     #[command(flatten)]
     cache: NodeCaches,
 }
 
 pub async fn run(args: Args, log: LevelFilter, mut stop: Stop) -> Result<()> {
     let env_file = args.env_file.as_deref().map(EnvFile::prepare).transpose()?;
-    let pool = LocalPool::start().await?;
+    let mut pool = LocalPool::start().await?;
+    let page = match args.http {
+        Some(listen) => Some(pool.serve_http(listen).await?),
+        None => None,
+    };
     let mut nodes = Vec::new();
     for number in 1..=args.nodes {
         let name = format!("node-{number}");
@@ -54,7 +63,7 @@ pub async fn run(args: Args, log: LevelFilter, mut stop: Stop) -> Result<()> {
     }
     let outcome = match stop.unless_requested(until_joined(&mut nodes)).await {
         Some(joined) => joined
-            .and_then(|()| announce(&args, &pool, env_file))
+            .and_then(|()| announce(&args, &pool, page, env_file))
             .map(Some),
         None => Ok(None),
     };
@@ -119,7 +128,8 @@ async fn until_joined(nodes: &mut [(String, Child)]) -> Result<()> {
     Ok(())
 }
 
-/// Reports a node that ends by itself, and ends one that is still there when the pool stops.
+/// Reports a node that ends by itself, and ends one that is still there when the pool stops. That
+/// takes SIGINT, as a node answers SIGTERM by waiting for its sessions.
 async fn keep_node(name: String, mut child: Child, mut stopped: watch::Receiver<()>) {
     tokio::select! {
         biased;
@@ -130,14 +140,22 @@ async fn keep_node(name: String, mut child: Child, mut stopped: watch::Receiver<
     }
     if let Some(pid) = child.id() {
         // SAFETY: the child has not been reaped, so the id is still its own.
-        unsafe { libc::kill(pid as libc::pid_t, libc::SIGTERM) };
+        unsafe { libc::kill(pid as libc::pid_t, libc::SIGINT) };
         drop(child.wait().await);
     }
 }
 
-fn announce(args: &Args, pool: &LocalPool, env_file: Option<EnvFile>) -> Result<()> {
+fn announce(
+    args: &Args,
+    pool: &LocalPool,
+    page: Option<String>,
+    env_file: Option<EnvFile>,
+) -> Result<()> {
     let (address, token) = (pool.address(), pool.admin_token().reveal());
-    let exports = format!("export {POOL}={address}\nexport {TOKEN}={token}\n");
+    let mut exports = format!("export {POOL}={address}\nexport {TOKEN}={token}\n");
+    if let Some(page) = &page {
+        exports += &format!("# status page: {page}\n");
+    }
     let how = match env_file {
         Some(file) => file.write(&exports)?,
         None => terminal::print(exports).map(|()| "paste the lines above".into())?,
@@ -147,6 +165,9 @@ fn announce(args: &Args, pool: &LocalPool, env_file: Option<EnvFile>) -> Result<
     terminal::note(format_args!(
         "the pool is up at {address}: {nodes} of {gpus}\nTo use it, {how} in another shell. Ctrl-C stops it."
     ));
+    if let Some(page) = page {
+        terminal::note(format_args!("the status page is at {page}"));
+    }
     Ok(())
 }
 

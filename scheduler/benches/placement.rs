@@ -91,6 +91,7 @@ fn pool(gpus: usize, per_node: usize, percent: u8) -> (Inventory, Vec<(Gpu, u64)
             ],
             gpus: vec![gpu.clone(); per_node],
             is_available: true,
+            cordoned: Vec::new(),
         };
         inventory.set_node(&name, &node);
         for index in 0..per_node as u32 {
@@ -153,6 +154,7 @@ fn behind_queue(mut inventory: Inventory, queued: usize) -> f64 {
         labels: vec![label("zone", 0)],
         gpus: pool(1, 1, 0).1.into_iter().map(|(gpu, _)| gpu).collect(),
         is_available: true,
+        cordoned: Vec::new(),
     };
     inventory.set_node("freed", &node);
     let verdicts = plan(&inventory, &overtaken, &asks).verdicts;

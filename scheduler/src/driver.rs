@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use telewarp_protocol::credentials::Secret;
@@ -17,6 +17,7 @@ use crate::Keys;
 use crate::core::{
     Answer, Call, CallId, Core, Done, Halt, Input, Job, Now, Output, Principal, TICK,
 };
+use crate::monitor::Counts;
 use crate::store::{Snapshot, Store, StoreError};
 
 /// The pause between attempts to read the store.
@@ -36,6 +37,7 @@ pub struct Driver {
     store: Store,
     reload: Notify,
     pub phase: watch::Sender<Phase>,
+    pub counts: Counts,
 }
 
 struct State {
@@ -48,6 +50,8 @@ struct Caller {
     answer: oneshot::Sender<Result<Answer, Failure>>,
     /// Only the latest matters, so a caller that does not read costs no memory.
     position: watch::Sender<u32>,
+    /// When it arrived, if it asks for GPUs.
+    placing_since: Option<Instant>,
 }
 
 /// A call that the core is working on. Dropping it hangs up.
@@ -76,6 +80,7 @@ impl Driver {
             store,
             reload: Notify::new(),
             phase: watch::Sender::new(Phase::Starting),
+            counts: Counts::default(),
         })
     }
 
@@ -97,8 +102,12 @@ impl Driver {
 
     /// Whose a token is, as far as the replica knows.
     pub fn recognise(&self, token: &Secret) -> Option<Principal> {
-        let state = self.state.lock();
-        state.as_ref()?.core.recognise(token, Now::read())
+        self.inspect(|core, now| core.recognise(token, now))?
+    }
+
+    /// Looks at the core, unless it has stopped.
+    pub fn inspect<T>(&self, look: impl FnOnce(&Core, Now) -> T) -> Option<T> {
+        Some(look(&self.state.lock().as_ref()?.core, Now::read()))
     }
 
     pub fn call(self: &Arc<Self>, call: Call) -> Pending {
@@ -107,7 +116,13 @@ impl Driver {
         if let Some(state) = &mut *self.state.lock() {
             state.calls += 1;
             id = CallId(state.calls);
-            state.callers.insert(id, Caller { answer, position });
+            let placing_since = matches!(call, Call::Place(_)).then(Instant::now);
+            let caller = Caller {
+                answer,
+                position,
+                placing_since,
+            };
+            state.callers.insert(id, caller);
             self.step(state, Input::Call(id, call));
         }
         Pending {
@@ -157,6 +172,9 @@ impl Driver {
             match output {
                 Output::Answer(id, answer) => {
                     if let Some(caller) = state.callers.remove(&id) {
+                        if let Some(since) = caller.placing_since {
+                            (self.counts).placement(since.elapsed(), answer.as_ref().err());
+                        }
                         drop(caller.answer.send(answer));
                     }
                 }
@@ -168,7 +186,11 @@ impl Driver {
                 Output::Job(id, job) => {
                     let driver = self.clone();
                     tokio::spawn(async move {
+                        let start = Instant::now();
                         let result = perform(&driver.store, job).await;
+                        // A lease that has run out is an answer, and no fault of the store's.
+                        let has_failed = !matches!(result, Ok(_) | Err(StoreError::LeaseGone));
+                        driver.counts.store_call(start.elapsed(), has_failed);
                         driver.feed(Input::Finished(id, result));
                     });
                 }
@@ -203,8 +225,11 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         if let Some(state) = &mut *self.driver.state.lock()
-            && state.callers.remove(&self.id).is_some()
+            && let Some(caller) = state.callers.remove(&self.id)
         {
+            if caller.placing_since.is_some() {
+                self.driver.counts.abandoned();
+            }
             self.driver.step(state, Input::Hangup(self.id));
         }
     }

@@ -9,6 +9,7 @@ pub mod admin;
 pub mod core;
 mod driver;
 pub mod keys;
+mod monitor;
 pub mod placement;
 pub mod records;
 mod scheduler;
@@ -17,3 +18,4 @@ pub mod store;
 
 pub use self::keys::{Keys, KeysError, Tokens};
 pub use self::scheduler::{Scheduler, StartError};
+pub use self::service::Console;

@@ -13,7 +13,7 @@ use telewarp_protocol::credentials::{DeviceShare, Fingerprint, Secret};
 use telewarp_protocol::job::JobRequest;
 use telewarp_protocol::pool::{Label, Request};
 
-use crate::admin::Quota;
+use crate::admin::{Cordon, Quota};
 use crate::placement::{Gpu, Overtaken};
 use crate::store::LeaseId;
 
@@ -94,6 +94,12 @@ pub struct Node {
     pub draining: bool,
     /// The agent has said goodbye, so a heartbeat that comes late cannot revive it.
     pub left: bool,
+    /// The agent takes no new sessions, and ends once those that it has are over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopping: bool,
+    /// By the GPU's index. They outlast the agent.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub cordons: BTreeMap<u32, Cordon>,
 }
 
 /// Exists while a node's heartbeats keep its lease alive.

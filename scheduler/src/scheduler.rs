@@ -5,7 +5,9 @@ use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use quinn::Endpoint;
+use telewarp_observe::http::{self, ListenError};
 use telewarp_protocol::credentials::TicketSigner;
 use telewarp_protocol::quic::{self, Traffic};
 use tokio::task::JoinSet;
@@ -13,8 +15,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::core::Halt;
 use crate::driver::{Driver, Phase, RETRY_PAUSE};
+use crate::monitor::Monitor;
 use crate::store::{Store, StoreError};
-use crate::{Keys, service};
+use crate::{Console, Keys, service};
 
 /// How long starting waits for a store that is unavailable.
 const START_TIME: Duration = Duration::from_secs(10);
@@ -27,6 +30,8 @@ pub struct Scheduler {
     address: SocketAddr,
     endpoint: Endpoint,
     driver: Arc<Driver>,
+    console: Console,
+    http: Option<http::Server>,
     tasks: JoinSet<()>,
 }
 
@@ -66,6 +71,8 @@ impl Scheduler {
             address,
             endpoint: endpoint.clone(),
             driver: driver.clone(),
+            console: Console::new(driver.clone()),
+            http: None,
             tasks: JoinSet::new(),
         };
         scheduler.tasks.spawn(driver.clone().run(snapshot));
@@ -79,13 +86,39 @@ impl Scheduler {
                 return Err(StoreError::Unavailable(why.to_owned()).into());
             }
         }
-        (scheduler.tasks).spawn(service::serve(endpoint, driver, signer));
+        let console = scheduler.console.clone();
+        (scheduler.tasks).spawn(service::serve(endpoint, console, signer));
         Ok(scheduler)
     }
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Serves the status page, the health routes and the metrics on a TCP address, and returns it.
+    /// `metrics_token` may read the metrics, as the admin token may.
+    pub async fn serve_http(
+        &mut self,
+        listen: SocketAddr,
+        metrics_token: Option<String>,
+    ) -> Result<SocketAddr, ListenError> {
+        let routes = self.routes(metrics_token);
+        let server = http::Server::start(listen, routes).await?;
+        Ok(self.http.insert(server).address())
+    }
+
+    fn routes(&self, metrics_token: Option<String>) -> Router {
+        let monitor = Monitor {
+            driver: self.driver.clone(),
+            metrics_token,
+        };
+        http::routes(Arc::new(monitor))
+    }
+
+    /// Takes commands from inside this process.
+    pub fn console(&self) -> Console {
+        self.console.clone()
     }
 
     /// Waits until the scheduler can never serve again, and says why. An outage of the store is

@@ -16,6 +16,9 @@ pub struct Status {
     pub sessions: Vec<SessionStatus>,
     /// By position.
     pub queue: Vec<QueueStatus>,
+    /// The tenant whose view this is; none for the admin token.
+    #[serde(default)]
+    pub tenant: Option<String>,
 }
 
 /// A node and its GPUs.
@@ -74,6 +77,27 @@ pub struct GpuStatus {
     pub hive: Option<u64>,
     /// How many sessions have a part of it.
     pub sessions: u32,
+    /// Those sessions, by id.
+    #[serde(default)]
+    pub holders: Vec<Holder>,
+    #[serde(default)]
+    pub cordon: Option<Cordon>,
+}
+
+/// A session's part of one GPU.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Holder {
+    pub session: String,
+    pub tenant: String,
+    pub memory_bytes: u64,
+}
+
+/// Why a GPU takes no new sessions, until an operator lifts this.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Cordon {
+    /// In its node's words.
+    pub reason: String,
+    pub since: u64,
 }
 
 /// A session that has been granted.
@@ -163,4 +187,28 @@ pub struct Usage {
     pub memory_gib_seconds: f64,
     /// The most that one session had mapped at once on one node.
     pub peak_memory_bytes: u64,
+}
+
+/// Use over time, as one scheduler has seen it. Each list has the mean of every step.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct History {
+    pub step_seconds: u64,
+    /// When each step starts, in rising order. The last is the present one.
+    pub times: Vec<u64>,
+    /// The GPUs that took new sessions. A tenant is not told.
+    pub capacity: Option<Vec<f64>>,
+    /// Of all the tenants that the token may see.
+    pub total: Series,
+    /// Of the busiest of them.
+    pub tenants: BTreeMap<String, Series>,
+}
+
+/// What was held and waited for, in each step of a [`History`].
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+pub struct Series {
+    /// A share counts as its part of the GPU.
+    pub gpus: Vec<f64>,
+    pub memory_bytes: Vec<f64>,
+    /// Requests in the queue.
+    pub queued: Vec<f64>,
 }

@@ -8,7 +8,9 @@ use telewarp_protocol::quic::Dialer;
 use telewarp_protocol::schedulers::Pool;
 use telewarp_protocol::{Failure, FailureKind};
 
-use super::{Command, NewToken, NodeStatus, Quota, QuotaChange, Status, TenantStatus, Usage};
+use super::{
+    Command, History, NewToken, NodeStatus, Quota, QuotaChange, Status, TenantStatus, Usage,
+};
 use crate::records::Digest;
 
 /// How often a command is sent when the scheduler cannot serve it for the moment.
@@ -40,6 +42,11 @@ impl Admin {
     /// What each tenant has used, by name.
     pub async fn usage(&self) -> Result<Vec<Usage>, Failure> {
         self.send(&Command::Usage).await
+    }
+
+    /// Use over time, since the scheduler that answers started.
+    pub async fn history(&self) -> Result<History, Failure> {
+        self.send(&Command::History).await
     }
 
     /// Adds a tenant, and returns its token, which cannot be had again.
@@ -89,6 +96,12 @@ impl Admin {
     pub async fn undrain(&self, node: &str) -> Result<NodeStatus, Failure> {
         let (node, draining) = (node.to_owned(), false);
         self.send(&Command::Drain { node, draining }).await
+    }
+
+    /// Lifts the cordon of one GPU of a node, or of all.
+    pub async fn uncordon(&self, node: &str, gpu: Option<u32>) -> Result<NodeStatus, Failure> {
+        let node = node.to_owned();
+        self.send(&Command::Uncordon { node, gpu }).await
     }
 
     /// Removes a node that is down.

@@ -8,15 +8,16 @@ mod client;
 use serde::{Deserialize, Serialize};
 
 pub use self::answers::{
-    GpuStatus, JobStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status, TenantState,
-    TenantStatus, Usage,
+    Cordon, GpuStatus, History, Holder, JobStatus, NodeState, NodeStatus, QueueStatus, Series,
+    SessionStatus, Status, TenantState, TenantStatus, Usage,
 };
 pub use self::client::Admin;
 
 /// The tenant that the admin token runs programs as.
 pub const ADMIN_TENANT: &str = "admin";
 
-/// An operator's command. A tenant's token allows only `Status` and `Usage`, about that tenant.
+/// An operator's command. A tenant's token allows only `Status`, `Usage` and `History`, about that
+/// tenant.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Command {
@@ -26,6 +27,8 @@ pub enum Command {
     Tenants,
     /// Answered by a list of [`Usage`].
     Usage,
+    /// Answered by [`History`].
+    History,
     /// The client makes each new token and sends only its hash, so a repeat does no harm.
     AddTenant {
         name: String,
@@ -40,6 +43,8 @@ pub enum Command {
     RevokeTenant { name: String },
     /// Stops or resumes placement on a node. Answered by [`NodeStatus`].
     Drain { node: String, draining: bool },
+    /// Lifts the cordon of one GPU of a node, or of all. Answered by [`NodeStatus`].
+    Uncordon { node: String, gpu: Option<u32> },
     /// Removes a node that is down, and frees what was reserved on it.
     ForgetNode { node: String },
     /// Replaces the join token. Nodes that have joined stay until their agents restart.

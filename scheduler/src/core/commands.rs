@@ -35,12 +35,15 @@ impl Round<'_> {
     ) -> Result<Decision, Failure> {
         let only = match (principal, command) {
             (Principal::Admin, _) => None,
-            (Principal::Tenant(name), Command::Status | Command::Usage) => Some(name.as_str()),
+            (Principal::Tenant(name), Command::Status | Command::Usage | Command::History) => {
+                Some(name.as_str())
+            }
             _ => return Err(principal.cannot("do that; it takes the pool's admin token")),
         };
         Ok(match command {
             Command::Status => document(report::status(self.replica, only)),
             Command::Usage => document(report::usage(self.replica, only)),
+            Command::History => document(self.history.report(only)),
             Command::Tenants => document(report::tenants(self.replica, self.now)),
             Command::AddTenant { name, quota, token } => {
                 document(self.add_tenant(name, checked(*quota)?, token)?)
@@ -68,9 +71,12 @@ impl Round<'_> {
             Command::Drain { node, draining } => {
                 let (name, mut node) = (node, self.node(node)?);
                 node.draining = *draining;
-                let status = report::node(self.replica, name, &node);
-                self.put(Key::Node(name.clone()), Record::Node(node));
-                document(status)
+                self.replace_node(name, node)
+            }
+            Command::Uncordon { node, gpu } => {
+                let (name, mut node) = (node, self.node(node)?);
+                node.uncordon(name, *gpu)?;
+                self.replace_node(name, node)
             }
             Command::ForgetNode { node } => self.forget(node)?,
             Command::RotateJoinToken { token } => {
@@ -89,6 +95,12 @@ impl Round<'_> {
 
     fn node(&self, name: &str) -> Result<Node, Failure> {
         (self.replica.node(name).cloned()).ok_or_else(|| missing("node", name))
+    }
+
+    fn replace_node(&mut self, name: &str, node: Node) -> Decision {
+        let status = report::node(self.replica, name, &node);
+        self.put(Key::Node(name.to_owned()), Record::Node(node));
+        document(status)
     }
 
     fn add_tenant(&mut self, name: &str, quota: Quota, token: &NewToken) -> Result<(), Failure> {

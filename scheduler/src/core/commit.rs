@@ -78,7 +78,13 @@ impl Core {
 
     fn decide(&mut self, revision: Revision, now: Now) {
         let lease = self.lease.id.filter(|_| self.lease.renewed.is_some());
-        let mut round = Round::new(&mut self.replica, &self.timers, self.admin, now);
+        let mut round = Round::new(
+            &mut self.replica,
+            &self.timers,
+            &self.history,
+            self.admin,
+            now,
+        );
         if round.replica.pool().is_none() {
             round.put(Key::Pool, Record::Pool(self.pool.clone()));
         }

@@ -88,6 +88,17 @@ pub enum Call {
 }
 
 impl Call {
+    /// Its name in logs and metrics.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Authenticate(_) => "authenticate",
+            Self::Place(_) => "place",
+            Self::Join(_) => "join",
+            Self::Heartbeat(_) => "heartbeat",
+            Self::Administer(..) => "administer",
+        }
+    }
+
     /// The token that the call carries.
     pub fn token(&self) -> &Secret {
         match self {

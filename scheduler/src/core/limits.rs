@@ -45,6 +45,12 @@ fn text(what: &str, text: &str, least: usize) -> Result<(), Failure> {
     }
 }
 
+/// Makes text fit to be shown to others, where it cannot be refused.
+pub fn tamed(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+    start.replace(char::is_control, " ")
+}
+
 /// Checks the name of a node or a tenant, which becomes part of keys and of command lines.
 pub fn name(what: &str, name: &str) -> Result<(), Failure> {
     text(what, name, 1)?;

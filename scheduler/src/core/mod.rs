@@ -7,8 +7,11 @@
 //! call is harmless to repeat. Only an uneventful heartbeat needs no round.
 
 mod access;
+mod census;
 mod commands;
 mod commit;
+mod cordons;
+mod history;
 mod io;
 mod jobs;
 mod limits;
@@ -26,7 +29,9 @@ use telewarp_protocol::credentials::Secret;
 use telewarp_protocol::pool::Heartbeat;
 use telewarp_protocol::{Failure, FailureKind};
 
+pub use self::census::{Census, Load};
 use self::commit::Flight;
+use self::history::History;
 pub use self::io::{
     Answer, Call, CallId, Done, Halt, Input, Job, JobId, Now, Output, Principal, Reservation,
 };
@@ -68,6 +73,7 @@ pub struct Core {
     admin: Digest,
     replica: Replica,
     timers: Timers,
+    history: History,
     /// Of the replica; `None` while it awaits a snapshot.
     revision: Option<Revision>,
     /// When the replica's head was put.
@@ -135,6 +141,7 @@ impl Core {
             admin: keys.admin_token,
             replica: Replica::default(),
             timers: Timers::default(),
+            history: History::default(),
             revision: None,
             head: None,
             awaited: Revision::default(),
@@ -224,6 +231,14 @@ impl Core {
         };
         if key == Key::Head {
             self.head = Some(entry.modified);
+        }
+        if let (Key::Node(name), Record::Node(node)) = (&key, &record) {
+            let old = self.replica.node(name);
+            for (gpu, cordon) in &node.cordons {
+                if old.is_none_or(|old| !old.cordons.contains_key(gpu)) {
+                    tracing::warn!(node = name, gpu, why = cordon.reason, "a GPU is cordoned");
+                }
+            }
         }
         self.replica.set(&key, Some(record));
         Ok(Some(key))
@@ -347,6 +362,7 @@ impl Core {
             (Ok(Done::KeptAlive), Call::Heartbeat(beat))
                 if beat.ended.is_empty()
                     && self.lease_of(beat, now).is_some()
+                    && (self.replica.node(&beat.name)).is_some_and(|n| !n.has_news_in(beat))
                     && nodes::strays(&self.replica, beat).count() == 0 =>
             {
                 let orders = nodes::orders(&self.replica, &self.timers, beat, caller.arrived);
@@ -404,6 +420,8 @@ impl Core {
                 self.answer(id, Err(unavailable()));
             }
         }
+        let capacity = self.replica.inventory.available_gpus();
+        (self.history).record(now.unix_seconds(), capacity, census::loads(&self.replica));
         self.is_resting = false;
         let mut down = self.timers.down.iter();
         self.needs_round |= down.any(|(name, since)| {

@@ -94,6 +94,8 @@ impl Round<'_> {
             }
             _ => (),
         }
+        let mut cordons = old.map(|old| old.cordons.clone()).unwrap_or_default();
+        cordons.retain(|&gpu, _| (gpu as usize) < join.devices.len());
         if !self.vacate(name, |_| true) {
             return Ok(Decision::Later);
         }
@@ -106,6 +108,8 @@ impl Round<'_> {
             gpus: join.devices.iter().map(Into::into).collect(),
             draining,
             left: false,
+            stopping: false,
+            cordons,
         };
         self.put(Key::Node(name.clone()), Record::Node(node));
         Ok(Answer::Joined.into())
@@ -117,7 +121,10 @@ impl Round<'_> {
         beat: &Heartbeat,
         caller: &Caller,
     ) -> Result<Decision, Failure> {
-        let (name, node) = (&beat.name, sender(self.replica, principal, beat)?.clone());
+        let (name, mut node) = (&beat.name, sender(self.replica, principal, beat)?.clone());
+        // Before anything is freed, so that nothing in the queue is granted a GPU in trouble.
+        node.heed(beat, self.now);
+        self.put(Key::Node(name.clone()), Record::Node(node.clone()));
         if !beat.ended.iter().all(|ended| self.free(name, ended)) {
             return Ok(Decision::Later);
         }

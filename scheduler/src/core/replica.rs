@@ -173,7 +173,8 @@ impl Replica {
             fingerprint: Fingerprint(node.fingerprint.0),
             labels: labels.map(|(key, value)| Label { key, value }).collect(),
             gpus: node.gpus.clone(),
-            is_available: !node.draining && self.alive(name).is_some(),
+            is_available: !node.draining && !node.stopping && self.alive(name).is_some(),
+            cordoned: node.cordons.keys().copied().collect(),
         };
         self.inventory.set_node(name, &offered);
     }

@@ -7,8 +7,8 @@ use telewarp_protocol::control::SessionId;
 use super::replica::Replica;
 use super::{Now, jobs};
 use crate::admin::{
-    GpuStatus, JobStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status, TenantStatus,
-    Usage,
+    GpuStatus, Holder, JobStatus, NodeState, NodeStatus, QueueStatus, SessionStatus, Status,
+    TenantStatus, Usage,
 };
 use crate::placement::Gpu;
 use crate::records::{Node, Session, Tenant};
@@ -27,6 +27,7 @@ pub fn status(replica: &Replica, only: Option<&str>) -> Status {
         nodes: nodes.map(|(name, n)| node(replica, name, n)).collect(),
         sessions: sessions.map(|(id, s)| session(id, s, only)).collect(),
         queue: queue(replica, only),
+        tenant: only.map(str::to_owned),
     }
 }
 
@@ -94,13 +95,22 @@ pub fn node(replica: &Replica, name: &str, node: &Node) -> NodeStatus {
         reserved_compute_units: 0,
         hive: (gpu.hive != 0).then_some(gpu.hive),
         sessions: 0,
+        holders: Vec::new(),
+        cordon: node.cordons.get(&index).cloned(),
     };
     let mut gpus: Vec<_> = (0..).zip(&node.gpus).map(idle).collect();
     let ids = replica.sessions_on(name);
-    let sessions = ids.iter().filter_map(|id| replica.session(id));
-    let parts = sessions.flat_map(|s| &s.parts).filter(|p| p.node == name);
-    for share in parts.flat_map(|part| &part.shares) {
-        if let Some(gpu) = gpus.get_mut(share.index as usize) {
+    for (id, session) in ids.iter().filter_map(|id| Some((id, replica.session(id)?))) {
+        let parts = session.parts.iter().filter(|part| part.node == name);
+        for share in parts.flat_map(|part| &part.shares) {
+            let Some(gpu) = gpus.get_mut(share.index as usize) else {
+                continue;
+            };
+            gpu.holders.push(Holder {
+                session: id.to_string(),
+                tenant: session.tenant.clone(),
+                memory_bytes: share.memory_bytes,
+            });
             gpu.sessions += 1;
             gpu.reserved_memory_bytes += share.memory_bytes;
             gpu.reserved_compute_units += match share.compute_units.len() {
@@ -109,7 +119,8 @@ pub fn node(replica: &Replica, name: &str, node: &Node) -> NodeStatus {
             };
         }
     }
-    let state = match (replica.alive(name), node.draining, ids.is_empty()) {
+    let is_closed = node.draining || node.stopping;
+    let state = match (replica.alive(name), is_closed, ids.is_empty()) {
         (None, ..) => NodeState::Down,
         (_, false, _) => NodeState::Ready,
         (_, true, false) => NodeState::Draining,

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use telewarp_protocol::Failure;
 
+use super::history::History;
 use super::replica::Replica;
 use super::timers::Timers;
 use super::{Answer, Call, Now, access};
@@ -65,6 +66,7 @@ impl From<Answer> for Decision {
 pub struct Round<'a> {
     pub replica: &'a mut Replica,
     pub timers: &'a Timers,
+    pub history: &'a History,
     pub admin: Digest,
     pub now: Now,
     /// For each key that has been written, what it held before and what is to be stored.
@@ -73,10 +75,17 @@ pub struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    pub fn new(replica: &'a mut Replica, timers: &'a Timers, admin: Digest, now: Now) -> Self {
+    pub fn new(
+        replica: &'a mut Replica,
+        timers: &'a Timers,
+        history: &'a History,
+        admin: Digest,
+        now: Now,
+    ) -> Self {
         Self {
             replica,
             timers,
+            history,
             admin,
             now,
             writes: BTreeMap::new(),

@@ -51,7 +51,7 @@ impl<'a> Floor<'a> {
         Self { inventory, nodes }
     }
 
-    /// For each of these nodes, the class of each of its GPUs, if it is available.
+    /// For each of these nodes, the class of each of its GPUs that is available.
     pub fn classes_of(
         &self,
         nodes: impl Iterator<Item = [u8; 32]>,
@@ -59,7 +59,8 @@ impl<'a> Floor<'a> {
         let mut found: BTreeMap<_, _> = nodes.map(|node| (node, Vec::new())).collect();
         for (_, fingerprint, rooms) in &self.nodes {
             if let Some(classes) = found.get_mut(&fingerprint.0) {
-                classes.extend(rooms.iter().map(|room| room.class));
+                let usable = rooms.iter().filter(|room| !room.is_cordoned);
+                classes.extend(usable.map(|room| room.class));
             }
         }
         found

@@ -18,6 +18,8 @@ pub struct Node {
     pub gpus: Vec<Gpu>,
     /// Whether it takes new sessions. One that does not still counts towards what could ever fit.
     pub is_available: bool,
+    /// The indices of the GPUs that take none, even if it does. They too could fit some day.
+    pub cordoned: Vec<u32>,
 }
 
 /// What a tenant is entitled to. The default, which an unknown tenant gets, limits nothing.
@@ -81,7 +83,8 @@ impl Inventory {
             inventory.withdraw(site);
             site.offered_as = node.is_available.then_some(node.fingerprint);
             site.rooms.reserve_exact(node.gpus.len());
-            for gpu in &node.gpus {
+            for (number, gpu) in (0..).zip(&node.gpus) {
+                let is_cordoned = node.cordoned.contains(&number);
                 let first = (node.gpus.iter()).position(|it| it.hive != 0 && it.hive == gpu.hive);
                 let hive = first.and_then(|first| first.try_into().ok());
                 // No selector names a hive.
@@ -93,8 +96,8 @@ impl Inventory {
                     },
                 );
                 inventory.classes[index].total += 1;
-                inventory.classes[index].available += u32::from(node.is_available);
-                site.rooms.push(Room::new(index, hive, gpu));
+                inventory.classes[index].available += u32::from(node.is_available && !is_cordoned);
+                site.rooms.push(Room::new(index, hive, gpu, is_cordoned));
             }
         });
     }
@@ -136,6 +139,16 @@ impl Inventory {
         self.uses.get(tenant).copied().unwrap_or_default()
     }
 
+    /// The tenants that hold anything, and what.
+    pub fn holders(&self) -> impl Iterator<Item = (&str, Use)> {
+        self.uses.iter().map(|(tenant, held)| (&**tenant, *held))
+    }
+
+    /// How many GPUs take new sessions, whether or not they have room now.
+    pub fn available_gpus(&self) -> u32 {
+        self.classes.iter().map(|class| class.available).sum()
+    }
+
     pub(super) fn policy(&self, tenant: &str) -> Policy {
         self.policies.get(tenant).copied().unwrap_or_default()
     }
@@ -149,7 +162,8 @@ impl Inventory {
         }
         edit(self, &mut site);
         for room in &mut site.rooms {
-            *room = Room::new(room.class, room.hive, &self.classes[room.class].gpu);
+            let gpu = &self.classes[room.class].gpu;
+            *room = Room::new(room.class, room.hive, gpu, room.is_cordoned);
         }
         for (tenant, share) in &site.shares {
             let cost = self.cost(&site, share);
@@ -206,7 +220,7 @@ impl Inventory {
         for room in site.rooms.drain(..) {
             let class = &mut self.classes[room.class];
             class.total -= 1;
-            class.available -= u32::from(was_available);
+            class.available -= u32::from(was_available && !room.is_cordoned);
             if class.total == 0 {
                 let key = (std::mem::take(&mut class.labels), class.gpu.clone());
                 self.class_indices.remove(&key);

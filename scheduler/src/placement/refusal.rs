@@ -56,7 +56,7 @@ pub enum Shortage {
     Queue,
     #[error("the tenant's other sessions, running or queued, take up its quota")]
     Quota,
-    #[error("nodes that it needs are down, draining or out of reach")]
+    #[error("nodes that it needs are down, draining or out of reach, or their GPUs are cordoned")]
     Nodes,
 }
 

@@ -194,6 +194,7 @@ pub(super) struct Room {
     pub free: u32,
     /// The index of the first GPU of its hive.
     pub hive: Option<u16>,
+    pub is_cordoned: bool,
     memory_bytes: u64,
     units: u32,
     is_time_shared: bool,
@@ -202,11 +203,12 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub fn new(class: usize, hive: Option<u16>, gpu: &Gpu) -> Self {
+    pub fn new(class: usize, hive: Option<u16>, gpu: &Gpu, is_cordoned: bool) -> Self {
         Self {
             class,
+            is_cordoned,
             hive,
-            free: WHOLE as u32,
+            free: if is_cordoned { 0 } else { WHOLE as u32 },
             memory_bytes: gpu.memory_bytes,
             units: gpu.compute_units,
             is_time_shared: false,
@@ -216,7 +218,8 @@ impl Room {
 
     /// A share by time runs on every compute unit, so it cannot sit beside one that owns some.
     pub fn fits(&self, size: Size) -> bool {
-        size.memory_bytes <= self.memory_bytes
+        !self.is_cordoned
+            && size.memory_bytes <= self.memory_bytes
             && match size.units {
                 0 => self.taken_units.is_empty(),
                 units => !self.is_time_shared && units <= self.units,

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use quinn::{Connection, Endpoint, Incoming, RecvStream};
+use telewarp_observe::http::network;
 use telewarp_protocol::control::SessionId;
 use telewarp_protocol::credentials::TicketSigner;
 use telewarp_protocol::frame::FrameReader;
@@ -21,8 +22,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
-use super::limit::network;
-use super::{CALL_TIME, Request, Stack, stack};
+use super::{CALL_TIME, Console, Request, Stack};
 use crate::core::{Answer, Call, Reservation};
 use crate::driver::{Driver, Progress};
 
@@ -59,10 +59,10 @@ struct Peer {
 }
 
 /// Serves until the endpoint is closed.
-pub async fn serve(endpoint: Endpoint, driver: Arc<Driver>, signer: TicketSigner) {
+pub async fn serve(endpoint: Endpoint, console: Console, signer: TicketSigner) {
     let server = Arc::new(Server {
-        stack: stack(&driver),
-        driver,
+        stack: console.stack,
+        driver: console.driver,
         signer,
         connections: Mutex::default(),
     });

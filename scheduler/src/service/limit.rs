@@ -4,12 +4,13 @@
 //! tokens does not touch the right ones from the same address, and nothing touches heartbeats.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use telewarp_observe::http::network;
 use telewarp_protocol::{Failure, FailureKind};
 use tower::Service;
 
@@ -51,14 +52,6 @@ impl Account {
             // A whole pool may be behind one address, and may join at once.
             Self::Token(Principal::Admin | Principal::Node) | Self::Heartbeats(_) => 100_000,
         }
-    }
-}
-
-/// What one party can be taken to control: an IPv4 address, or an IPv6 /64.
-pub fn network(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address => address,
     }
 }
 

@@ -1,11 +1,12 @@
 //! The QUIC server, and the tower stack between a call and the core.
 //!
-//! From the outside in: [tracing](trace), a [timeout](stack), [rate limits](limit),
+//! From the outside in: [counting](counted), [tracing](trace), a [timeout](stack), [rate limits](limit),
 //! [authentication](authenticate), and the driver. The stack's work ends with a call's first news,
 //! so a request may then wait in the queue for as long as it takes.
 
 mod authenticate;
 mod connection;
+mod console;
 mod limit;
 mod trace;
 
@@ -16,10 +17,11 @@ use std::time::Duration;
 
 use telewarp_protocol::{Failure, FailureKind};
 use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 use self::authenticate::Authenticate;
 pub use self::connection::serve;
+pub use self::console::Console;
 use self::limit::{Limiter, RateLimit};
 use self::trace::Trace;
 use crate::core::{Call, Principal};
@@ -55,7 +57,20 @@ fn stack(driver: &Arc<Driver>) -> Stack {
             let mut pending = core.call(request.call);
             async move { Ok((pending.next().await?, pending)) }
         });
-    BoxCloneSyncService::new(service)
+    counted(Stack::new(service), driver.clone())
+}
+
+/// Counts each call for the metrics, whichever layer answers it.
+fn counted(inner: Stack, driver: Arc<Driver>) -> Stack {
+    Stack::new(service_fn(move |request: Request| -> Reply {
+        let (kind, driver) = (request.call.kind(), driver.clone());
+        let reply = inner.clone().oneshot(request);
+        Box::pin(async move {
+            let outcome = reply.await;
+            driver.counts.call(kind, outcome.as_ref().err());
+            outcome
+        })
+    }))
 }
 
 /// Undoes the boxing of the timeout layer, whose only error of its own is that time is up.

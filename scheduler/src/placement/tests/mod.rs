@@ -47,6 +47,7 @@ fn node(number: u8, gpus: Vec<Gpu>) -> Node {
         labels: vec![zone(["east", "west"][usize::from(number % 2)])],
         gpus,
         is_available: true,
+        cordoned: Vec::new(),
     }
 }
 
