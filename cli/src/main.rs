@@ -21,6 +21,7 @@ mod table;
 mod tenant;
 mod terminal;
 mod translate;
+mod uncordon;
 mod up;
 mod values;
 
@@ -71,6 +72,8 @@ enum Command {
     Tenant(tenant::Args),
     /// Stop placing sessions on a node, and wait until it has none
     Drain(drain::Args),
+    /// Place sessions again on GPUs that were cordoned after a hang or a reset
+    Uncordon(uncordon::Args),
     /// Remove a node that is down for good, and free what it held
     Forget(forget::Args),
     /// Replace the token that nodes join with, and print the new one
@@ -108,6 +111,7 @@ fn execute(line: CommandLine) -> Result<ExitCode> {
         Command::Status(args) => service::call(status::run(args)),
         Command::Tenant(args) => service::call(tenant::run(args)),
         Command::Drain(args) => service::call(drain::run(args)),
+        Command::Uncordon(args) => service::call(uncordon::run(args)),
         Command::Forget(args) => service::call(forget::run(args)),
         Command::RotateJoinToken(args) => service::call(join_token::run(args)),
     }?;

@@ -16,9 +16,6 @@ pub struct Status {
     pub sessions: Vec<SessionStatus>,
     /// By position.
     pub queue: Vec<QueueStatus>,
-    /// The tenant whose view this is; none for the admin token.
-    #[serde(default)]
-    pub tenant: Option<String>,
 }
 
 /// A node and its GPUs.

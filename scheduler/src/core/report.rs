@@ -27,7 +27,6 @@ pub fn status(replica: &Replica, only: Option<&str>) -> Status {
         nodes: nodes.map(|(name, n)| node(replica, name, n)).collect(),
         sessions: sessions.map(|(id, s)| session(id, s, only)).collect(),
         queue: queue(replica, only),
-        tenant: only.map(str::to_owned),
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use quinn::{Connection, Endpoint, Incoming, RecvStream};
 use telewarp_observe::http::network;
+use telewarp_observe::{span, traces};
 use telewarp_protocol::control::SessionId;
 use telewarp_protocol::credentials::TicketSigner;
 use telewarp_protocol::frame::FrameReader;
@@ -21,9 +22,11 @@ use telewarp_protocol::{Failure, FailureKind};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
+use tracing::{Instrument, Span};
 
 use super::{CALL_TIME, Console, Request, Stack};
-use crate::core::{Answer, Call, Reservation};
+use crate::admin::ADMIN_TENANT;
+use crate::core::{Answer, Call, Principal, Reservation};
 use crate::driver::{Driver, Progress};
 
 /// Room for every node of a large pool and a full queue, several times over.
@@ -131,14 +134,34 @@ impl Server {
     }
 
     async fn answer(&self, peer: &Peer, call: Result<Call, Failure>, mut out: Responder) {
-        let outcome = async { self.relay(peer, call?, &mut out).await }.await;
-        let Err(failure) = outcome else { return };
+        let span = (call.as_ref().ok()).and_then(|call| self.span_of(call));
+        let span = span.unwrap_or_else(Span::none);
+        let outcome = async { self.relay(peer, call?, &mut out).await };
+        let Err(failure) = outcome.instrument(span.clone()).await else {
+            return;
+        };
+        traces::fail(&span, &failure);
         drop(timeout(CALL_TIME, out.fail(&failure)).await);
         if failure.kind == FailureKind::PROTOCOL {
             let peer = &peer.connection;
             tracing::info!(peer = %peer.remote_address(), %failure, "closed a connection");
             peer.close(1u8.into(), failure.message.as_bytes());
         }
+    }
+
+    /// The exported span of a request for GPUs, its time in the queue included. A stranger gets
+    /// none, and so cannot write to the operator's collector.
+    fn span_of(&self, call: &Call) -> Option<Span> {
+        let Call::Place(place) = call else {
+            return None;
+        };
+        let tenant = match self.driver.recognise(&place.token)? {
+            Principal::Admin => ADMIN_TENANT.to_owned(),
+            Principal::Tenant(name) => name,
+            Principal::Node => return None,
+        };
+        let (session, gpus) = (place.session, place.request.gpus);
+        Some(span!(of: place.trace, "place", %session, tenant, gpus))
     }
 
     /// Sends the caller each piece of news, until it has its answer or is gone.

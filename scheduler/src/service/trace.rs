@@ -8,7 +8,6 @@ use tower::Service;
 use tracing::Instrument;
 
 use super::{Reply, Request, Response};
-use crate::core::Call;
 
 #[derive(Clone)]
 pub struct Trace<S>(pub S);
@@ -26,13 +25,7 @@ where
     }
 
     fn call(&mut self, request: Request) -> Reply {
-        let kind = match &request.call {
-            Call::Authenticate(_) => "authenticate",
-            Call::Place(_) => "place",
-            Call::Join(_) => "join",
-            Call::Heartbeat(_) => "heartbeat",
-            Call::Administer(..) => "administer",
-        };
+        let kind = request.call.kind();
         let span = tracing::info_span!("call", kind, peer = %request.peer, by = ?request.principal);
         let (start, reply) = (Instant::now(), self.0.call(request));
         let traced = async move {

@@ -26,6 +26,8 @@ impl Trial {
             let gpus = (0..rng.u8(1..5)).map(|_| if rng.bool() { mi300x() } else { mi210() });
             let mut node = node(number, gpus.collect());
             node.is_available = rng.u8(..8) > 0;
+            node.cordoned
+                .extend((rng.u8(..3) == 0).then(|| rng.u32(..4)));
             pool.inventory.set_node(&format!("n{number}"), &node);
             nodes.insert(format!("n{number}"), node);
         }
@@ -95,6 +97,7 @@ impl Trial {
             units = (units - units % 8).max(8);
         }
         (node.is_available
+            && !node.cordoned.contains(&index)
             && !request.avoid.contains(&node.fingerprint)
             && request
                 .labels
