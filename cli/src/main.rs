@@ -23,6 +23,7 @@ mod terminal;
 mod translate;
 mod uncordon;
 mod up;
+mod usage;
 mod values;
 
 use std::path::PathBuf;
@@ -68,6 +69,8 @@ enum Command {
     Node(node::Args),
     /// Show a pool's nodes, GPUs, sessions and queue
     Status(status::Args),
+    /// Show or export what each tenant has used
+    Usage(usage::Args),
     /// Manage who may use a pool, and how much of it
     Tenant(tenant::Args),
     /// Stop placing sessions on a node, and wait until it has none
@@ -109,6 +112,7 @@ fn execute(line: CommandLine) -> Result<ExitCode> {
         Command::Scheduler(args) => service::serve(|stop| scheduler::run(args, stop)),
         Command::Node(args) => service::serve(|stop| node::run(args, stop)),
         Command::Status(args) => service::call(status::run(args)),
+        Command::Usage(args) => service::call(usage::run(args)),
         Command::Tenant(args) => service::call(tenant::run(args)),
         Command::Drain(args) => service::call(drain::run(args)),
         Command::Uncordon(args) => service::call(uncordon::run(args)),

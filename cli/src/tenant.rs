@@ -11,9 +11,8 @@ use telewarp_scheduler::admin::{
 use crate::options::{Lifetime, PoolOptions};
 use crate::table::Table;
 use crate::terminal;
+use crate::usage::{self, show_hours};
 use crate::values::{self, show_seconds, show_size};
-
-const SECONDS_PER_HOUR: f64 = 3600.0;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -128,7 +127,7 @@ pub async fn run(args: Args) -> Result<()> {
         Action::List { json: true } => terminal::print_json(&list(&admin).await?),
         Action::List { json: false } => print_tenants(&list(&admin).await?),
         Action::Usage { json: true } => terminal::print_json(&admin.usage().await?),
-        Action::Usage { json: false } => print_usage(&admin.usage().await?),
+        Action::Usage { json: false } => usage::print_table(&admin.usage().await?),
         Action::Quota { name, quota } => {
             let change = quota.change();
             anyhow::ensure!(
@@ -209,28 +208,4 @@ fn print_tenants(tenants: &[Tenant]) -> Result<()> {
         ]
     };
     terminal::print(Table::new(headings, tenants.iter().map(row)))
-}
-
-fn print_usage(all: &[Usage]) -> Result<()> {
-    let headings = [
-        "TENANT",
-        "SESSIONS",
-        "GPU HOURS",
-        "GIB HOURS",
-        "PEAK MEMORY",
-    ];
-    let row = |usage: &Usage| {
-        [
-            usage.tenant.clone(),
-            usage.sessions.to_string(),
-            show_hours(usage.gpu_seconds),
-            show_hours(usage.memory_gib_seconds),
-            show_size(usage.peak_memory_bytes),
-        ]
-    };
-    terminal::print(Table::new(headings, all.iter().map(row)))
-}
-
-fn show_hours(seconds: f64) -> String {
-    format!("{:.3}", seconds / SECONDS_PER_HOUR)
 }

@@ -26,21 +26,33 @@ fn steers(c: char) -> bool {
 /// Writes lines to standard output.
 pub fn print(text: impl Display) -> Result<()> {
     let lines: Vec<_> = text.to_string().lines().map(plain).collect();
-    match writeln!(io::stdout(), "{}", lines.join("\n")) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write to standard output"),
+    write(&(lines.join("\n") + "\n")).map(drop)
+}
+
+/// Writes `text` to standard output as it is, and says whether there is still a reader.
+pub fn write(text: &str) -> Result<bool> {
+    let mut output = io::stdout().lock();
+    match output
+        .write_all(text.as_bytes())
+        .and_then(|()| output.flush())
+    {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        outcome => (outcome.map(|()| true)).context("cannot write to standard output"),
     }
 }
 
 /// Writes `value` to standard output as JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    // JSON has escapes of its own, which `serde_json` uses only where it must.
+    print(plain_json(&serde_json::to_string_pretty(value)?))
+}
+
+/// The same JSON with nothing in it that steers a terminal: `serde_json` escapes only what it must.
+pub fn plain_json(json: &str) -> String {
     let escape = |c| match c != '\n' && steers(c) {
         true => format!("\\u{:04x}", c as u32),
         false => c.into(),
     };
-    let json = serde_json::to_string_pretty(value)?;
-    print(json.chars().map(escape).collect::<String>())
+    json.chars().map(escape).collect()
 }
 
 /// Says something on standard error. Further lines are indented, so none passes for a message.

@@ -10,6 +10,7 @@ pub mod core;
 mod driver;
 pub mod keys;
 mod monitor;
+mod page;
 pub mod placement;
 pub mod records;
 mod scheduler;

@@ -113,7 +113,7 @@ impl Scheduler {
             driver: self.driver.clone(),
             metrics_token,
         };
-        http::routes(Arc::new(monitor))
+        http::routes(Arc::new(monitor)).merge(crate::page::routes(self.console()))
     }
 
     /// Takes commands from inside this process.

@@ -1,5 +1,9 @@
 //! `telewarp status`: the pool, as far as the token may see it.
 
+mod watch;
+
+use std::time::Duration;
+
 use anyhow::Result;
 use telewarp_node::Library;
 use telewarp_scheduler::admin::{
@@ -9,7 +13,7 @@ use telewarp_scheduler::admin::{
 use crate::options::PoolOptions;
 use crate::table::Table;
 use crate::terminal;
-use crate::values::{show_age, show_size};
+use crate::values::{self, show_age, show_size};
 
 #[derive(clap::Args)]
 #[command(after_help = "A tenant sees its own sessions and requests, and no node.")]
@@ -18,12 +22,24 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Keep showing it until interrupted; with --json, as one line each time
+    #[arg(long)]
+    watch: bool,
+
+    /// How often --watch asks
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = values::duration)]
+    interval: Duration,
+
     #[command(flatten)]
     pool: PoolOptions,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let status = args.pool.admin()?.status().await?;
+    let admin = args.pool.admin()?;
+    if args.watch {
+        return watch::run(&admin, args.interval, args.json).await;
+    }
+    let status = admin.status().await?;
     match args.json {
         true => terminal::print_json(&status),
         false => terminal::print(tables(&status).join("\n")),
@@ -61,6 +77,8 @@ fn tables(
             .iter()
             .flat_map(|node| node.gpus.iter().map(|gpu| gpu_row(node, gpu)));
         tables.push(Table::new(headings, gpus).to_string());
+        let cordons: String = nodes.iter().flat_map(cordons).collect();
+        tables.extend((!cordons.is_empty()).then_some(cordons));
         let lacks = (nodes.iter()).filter_map(|node| Library::lack(&node.name, &node.libraries));
         let lacks: String = lacks.map(|line| line + "\n").collect();
         tables.extend((!lacks.is_empty()).then_some(lacks));
@@ -81,12 +99,24 @@ fn tables(
     tables
 }
 
+/// A line for each of a node's GPUs that takes no sessions.
+fn cordons(node: &NodeStatus) -> impl Iterator<Item = String> {
+    node.gpus.iter().filter_map(|gpu| {
+        let (cordon, name, index) = (gpu.cordon.as_ref()?, &node.name, gpu.index);
+        let (age, reason) = (show_age(cordon.since), terminal::plain(&cordon.reason));
+        Some(format!(
+            "GPU {index} of {name} was cordoned {age} ago: {reason}\n  \
+             Once it is mended: telewarp uncordon {name} --gpu {index}\n"
+        ))
+    })
+}
+
 fn node_row(node: &NodeStatus) -> [String; 6] {
     let is_up = node.state != NodeState::Down;
     let free = node
         .gpus
         .iter()
-        .filter(|gpu| is_up && gpu.sessions == 0)
+        .filter(|gpu| is_up && gpu.sessions == 0 && gpu.cordon.is_none())
         .count();
     let labels: Vec<_> = node
         .labels
