@@ -1,6 +1,7 @@
 //! The `telewarp` command. Each subcommand has a module, with its arguments and a `run`.
 
 mod check;
+mod completions;
 mod doctor;
 mod drain;
 mod forget;
@@ -10,6 +11,7 @@ mod join_token;
 mod kernels;
 mod local_pool;
 mod logging;
+mod manual;
 mod node;
 mod options;
 mod run;
@@ -81,6 +83,11 @@ enum Command {
     Forget(forget::Args),
     /// Replace the token that nodes join with, and print the new one
     RotateJoinToken(join_token::Args),
+    /// Print the script that completes this command's arguments in a shell
+    Completions(completions::Args),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 fn main() -> ExitCode {
@@ -108,6 +115,8 @@ fn execute(line: CommandLine) -> Result<ExitCode> {
         Command::Check(args) => check::run(args),
         Command::Translate(args) => translate::run(args),
         Command::Up(args) => service::serve(|stop| up::run(args, level, stop)),
+        Command::Completions(args) => completions::run(args),
+        Command::Manual(args) => manual::run(args),
         Command::Init(args) => init::run(args),
         Command::Scheduler(args) => service::serve(|stop| scheduler::run(args, stop)),
         Command::Node(args) => service::serve(|stop| node::run(args, stop)),
