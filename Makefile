@@ -1,7 +1,7 @@
 # Every target first brings the tools that it needs; see infra/setup/setup.sh.
 
 DIST := target/dist
-BUILT := target/release
+BUILT := $(or $(CARGO_TARGET_DIR),target)/release
 CARGO := cargo --locked
 PYTHON_TOOLS := .tools/python/bin
 APPS := ptx cupy triton numba llama
@@ -10,10 +10,16 @@ RUN_PYTHON := CUPY_CACHE_DIR=$(CURDIR)/target/apps/cupy TRITON_CACHE_DIR=$(CURDI
 	$(DIST)/bin/telewarp run --gpus 2 -- .tools/python-apps/bin/python -B
 LLAMA := tests/apps/llama
 
-.PHONY: build demo llama test test-apps bench bench-llama lint setup setup-test setup-python clean
+.PHONY: build programs dist demo llama test test-install test-apps bench bench-llama lint clean
+.PHONY: setup setup-test setup-python
 
 ## A relocatable installation, in target/dist.
-build: setup
+build: setup programs
+	ln -sfn "$$(realpath .tools/llvm)" $(DIST)/lib/telewarp/llvm
+
+## The same, without bringing an LLVM for it to translate with.
+programs:
+	@infra/setup/setup.sh compile
 	$(CARGO) build --release --workspace
 	install -D $(BUILT)/telewarp $(DIST)/bin/telewarp
 	install -D $(BUILT)/libcuda.so $(DIST)/lib/libcuda.so.1
@@ -23,7 +29,11 @@ build: setup
 	install -D $(BUILT)/telewarp-worker-amd $(DIST)/lib/telewarp/worker-amd
 	install -D $(BUILT)/telewarp-keeper $(DIST)/lib/telewarp/keeper
 	install -D -t $(DIST)/lib/telewarp/emulator $(patsubst %,$(BUILT)/lib%.so,amdhip64 hipblas hipblaslt rccl)
-	ln -sfn "$$(realpath .tools/llvm)" $(DIST)/lib/telewarp/llvm
+
+## A tarball, a .deb and a wheel, in target/packages.
+dist: programs
+	rm -rf target/packages
+	PYTHONPATH=infra $(PYTHON_TOOLS)/python -B -m package target/packages
 
 ## Builds an example with plain nvcc, and runs it through Telewarp.
 demo: build
@@ -37,6 +47,10 @@ llama: build
 
 test: setup-test build
 	$(CARGO) test --release --workspace --no-fail-fast
+
+## pip's installation of HEAD from a git URL. It builds everything anew, so it is not in CI.
+test-install: setup-test build
+	$(CARGO) test --release --workspace --test operate -- --ignored packages::
 
 ## Large third-party programs; not in CI. APPS=numba takes one part, and OPTIONS=--help is for it.
 test-apps: $(APPS:%=test-app-%)

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Brings the tools that Telewarp needs, at pinned versions, with or without root.
 #
-#   setup.sh build    what `cargo build` and the example need
+#   setup.sh compile  what `cargo build` needs
+#   setup.sh build    that, and the LLVM that a node translates with
 #   setup.sh test     that, and what the tests need
-#   setup.sh apps     the first, and the libraries of llama.cpp and PyTorch (about 3 GB)
-#   setup.sh python   the first, and numba-cuda, CuPy and Triton (about 2 GB)
-#   setup.sh llama    the first, and llama.cpp, a small model and its converter (about 4 GB)
+#   setup.sh apps     the second, and the libraries of llama.cpp and PyTorch (about 3 GB)
+#   setup.sh python   the second, and numba-cuda, CuPy and Triton (about 2 GB)
+#   setup.sh llama    the second, and llama.cpp, a small model and its converter (about 4 GB)
 #
 # Everything goes into one folder per user, which checkouts share and reach as `.tools`.
 set -euo pipefail
@@ -111,7 +112,7 @@ snapshot_download(sys.argv[2], local_dir=sys.argv[1], allow_patterns=wanted)
 END
 }
 
-parts='build|test|apps|python|llama'
+parts='compile|build|test|apps|python|llama'
 [[ $# == 1 && $1 =~ ^($parts)$ ]] || fail "usage: setup.sh $parts"
 for program in cargo cc c++ python3 flock; do
   command -v "$program" >/dev/null || fail "$program is missing; the README lists what to install"
@@ -126,10 +127,13 @@ requirements=$(cksum <"$here/requirements.txt")
 step python from_pypi "$requirements"
 step cuda13 cuda_from_wheels "$requirements"
 step hip hip_headers triton==3.9.0
-step llvm llvm 22.1.0
 # hip-sys runs an old bindgen, which misreads structures through libclang 22.
 step libclang from_conda libclang=19.1.7 clang-19=19.1.7
 step protobuf from_conda libprotobuf=7.35.1
+
+if [[ $1 != compile ]]; then
+  step llvm llvm 22.1.0
+fi
 
 if [[ $1 == test ]]; then
   step cuda12 from_conda cuda-nvcc-impl=12.9.86
@@ -141,6 +145,8 @@ if [[ $1 == test ]]; then
   step nccl from_conda --no-deps nccl=2.32.3.1
   step compilers from_wheels nvidia-{cuda-nvrtc,nvjitlink}{==13.5.79,-cu12==12.9.86}
   step iproute from_system bin/ip iproute2
+  # The oldest glibc that the packages are for.
+  step glibc from_conda sysroot_linux-64=2.34
   # What checks the deployment files, the metrics and the status page.
   step prometheus from_system bin/promtool prometheus
   step helm from_conda kubernetes-helm=4.2.0
