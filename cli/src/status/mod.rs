@@ -28,6 +28,7 @@ pub struct Args {
 
     /// How often --watch asks
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = values::duration)]
+    #[arg(requires = "watch")]
     interval: Duration,
 
     #[command(flatten)]

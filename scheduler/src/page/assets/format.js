@@ -12,9 +12,11 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 export const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 
 /** The power of 1,024 that a size is best given in. */
-export function sizePower(bytes) {
+function sizePower(bytes) {
   return Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), UNITS.length - 1);
 }
+
+export const sizeUnit = (bytes) => 1024 ** sizePower(bytes);
 
 export function size(bytes) {
   const power = sizePower(bytes);

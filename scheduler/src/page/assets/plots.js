@@ -1,7 +1,7 @@
 // Use over time: an area plot for each measure, stacked by tenant.
 
 import { byId, html, svg, update } from "./dom.js";
-import { clock, number, plain, size, sizePower } from "./format.js";
+import { clock, number, plain, size, sizeUnit } from "./format.js";
 
 const HEIGHT = 140;
 const MARGIN = { top: 12, right: 4, bottom: 20, left: 32 };
@@ -10,10 +10,11 @@ const LETTER_WIDTH = 7;
 const TIME_LABEL_WIDTH = 80;
 const TICK_SECONDS = [10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 
+/** `least` is the lowest top of a plot's axis, and `unit` is what its levels are round in. */
 const MEASURES = [
-  { key: "gpus", title: "GPUs in use", show: number, unit: () => 1, hasCapacity: true },
-  { key: "memory_bytes", title: "Memory reserved", show: size, unit: (most) => 1024 ** sizePower(most) },
-  { key: "queued", title: "Requests waiting", show: number, unit: () => 1 },
+  { key: "gpus", title: "GPUs in use", show: number, least: 1, hasCapacity: true },
+  { key: "memory_bytes", title: "Memory reserved", show: size, least: 2 ** 30, unit: sizeUnit },
+  { key: "queued", title: "Requests waiting", show: number, least: 2 },
 ];
 
 /** What was drawn last, and the time under the pointer, if it is over a plot. */
@@ -65,7 +66,7 @@ function ceiling(most, unit) {
   return unit * power * [1, 2, 3, 4, 6, 8, 10].find((factor) => unit * power * factor >= most * 0.999);
 }
 
-function plot(figure, { key, title, show, unit, hasCapacity }) {
+function plot(figure, { key, title, show, least, unit = () => 1, hasCapacity }) {
   const { history, seconds, colour } = drawn;
   const { times } = history;
   const caption = (reading) => html("figcaption", {}, title, html("output", {}, reading));
@@ -73,7 +74,7 @@ function plot(figure, { key, title, show, unit, hasCapacity }) {
 
   const total = history.total[key];
   const capacity = hasCapacity ? history.capacity : null;
-  const most = Math.max(...total, ...(capacity ?? [])) || 1;
+  const most = Math.max(least, ...total, ...(capacity ?? []));
   const top = ceiling(most, unit(most));
   const levels = [0, top / 2, top].map((value) => ({ value, label: value ? show(value) : "0" }));
 
