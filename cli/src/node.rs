@@ -2,17 +2,21 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use telewarp_node::{Config, Fabric, Member, Node, Profile, Runtime};
+use anyhow::{Context, Result, ensure};
+use telewarp_node::{Checks, Config, Fabric, Member, Monitor, Node, Profile, Runtime};
+use telewarp_observe::http;
 use telewarp_protocol::pool::Label;
 use telewarp_protocol::quic;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::install::Install;
-use crate::options::{NodeCaches, PoolOptions};
+use crate::options::{self, NodeCaches, PoolOptions};
 use crate::service::Stop;
-use crate::{terminal, values};
+use crate::{doctor, terminal, values};
 
 #[derive(clap::Args)]
 #[command(after_help = "The token is the pool's join token, from `telewarp init`.")]
@@ -23,7 +27,7 @@ pub struct Args {
 
     /// Offer N emulated GPUs, and none of this machine's
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    emulate: Option<u32>,
+    pub emulate: Option<u32>,
 
     /// Something that programs can ask for; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
@@ -31,7 +35,7 @@ pub struct Args {
 
     /// The UDP address that the agent listens on
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:7461")]
-    listen: SocketAddr,
+    pub listen: SocketAddr,
 
     /// Where clients reach the agent [default: the address that it reaches the pool from]
     #[arg(long, value_name = "HOST[:PORT]")]
@@ -40,7 +44,7 @@ pub struct Args {
     /// The UDP ports of workers, one for each client process; 0 is any
     #[arg(long, value_name = "FIRST-LAST", default_value = "7500-7999")]
     #[arg(value_parser = values::ports)]
-    worker_ports: RangeInclusive<u16>,
+    pub worker_ports: RangeInclusive<u16>,
 
     /// The longest cut of the network for which a program's GPUs are kept, whatever it asks for
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = quic::parse_outage)]
@@ -58,48 +62,131 @@ pub struct Args {
     #[arg(long)]
     require_confinement: bool,
 
+    /// Serve /healthz, /readyz and /metrics on this TCP address
+    #[arg(long, value_name = "IP:PORT")]
+    pub http: Option<SocketAddr>,
+
+    /// A file with the bearer token that /metrics then asks for
+    #[arg(long, value_name = "FILE")]
+    metrics_token_file: Option<PathBuf>,
+
+    /// How long sessions may go on after SIGTERM; 0 ends them at once
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration_or_zero)]
+    drain_time: Duration,
+
+    /// How often each idle GPU is checked
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = values::duration)]
+    check_interval: Duration,
+
+    /// How long a check may take before its GPU counts as hung
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
+    pub check_time: Duration,
+
+    /// Only check the machine, for `telewarp doctor --node`.
+    #[arg(long, hide = true)]
+    doctor: bool,
+
     /// Another node on this machine has said what it cannot confine.
     #[arg(long, hide = true)]
     warned: bool,
 
     #[command(flatten)]
-    cache: NodeCaches,
+    pub cache: NodeCaches,
 
     #[command(flatten)]
-    pool: PoolOptions,
+    pub pool: PoolOptions,
+}
+
+impl Args {
+    pub fn name(&self) -> Result<String> {
+        self.name.clone().map_or_else(host_name, Ok)
+    }
+
+    pub fn runtime(&self, install: &Install) -> Result<Runtime> {
+        Ok(match self.emulate {
+            Some(gpus) => Runtime::emulator(install.emulator()?, gpus, &self.name()?),
+            None => Runtime::rocm()?,
+        })
+    }
+
+    pub fn config(&self, install: &Install, runtime: Runtime) -> Result<Config> {
+        let (cache, upload_bytes) = (self.cache.place.folder(), self.cache.server_upload_bytes());
+        Ok(Config {
+            listen: self.listen,
+            worker_ports: self.worker_ports.clone(),
+            max_outage: self.max_outage,
+            require_confinement: self.require_confinement,
+            fabric: Fabric {
+                node: self.name()?,
+                interface: self.collective_interface.clone(),
+                rdma: self.rdma,
+            },
+            ..install.node(runtime, cache, upload_bytes)?
+        })
+    }
 }
 
 pub async fn run(args: Args, mut stop: Stop) -> Result<()> {
-    if let Some(member) = stop.unless_requested(join(args)).await {
-        member?.run(stop.requested()).await;
+    if args.doctor {
+        let checked = stop.unless_requested(doctor::server::check(&args)).await;
+        return checked.context("the check was interrupted")?;
     }
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let Some(joined) = stop.unless_requested(join(&args)).await else {
+        return Ok(());
+    };
+    let (node, member, _http) = joined?;
+    let _watch = node.watch(Checks {
+        interval: args.check_interval,
+        time: args.check_time,
+    });
+    let until_stopped = async {
+        stop.requested().await;
+        tokio::select! {
+            biased;
+            _ = interrupt.recv() => (),
+            () = stop.requested() => (),
+            () = drain(&node, args.drain_time) => (),
+        }
+    };
+    member.run(until_stopped).await;
     Ok(())
 }
 
+async fn drain(node: &Node, time: Duration) {
+    let (sessions, limit) = (node.session_count(), values::show_seconds(time.as_secs()));
+    tracing::info!(
+        sessions,
+        limit,
+        "draining; a second signal ends the sessions at once"
+    );
+    if tokio::time::timeout(time, node.drain()).await.is_err() {
+        let sessions = node.session_count();
+        tracing::warn!(sessions, "ending the sessions that outlasted --drain-time");
+    }
+}
+
+/// Starts the HTTP server, if one is asked for.
+async fn monitor(args: &Args, node: &Arc<Node>) -> Result<Option<http::Server>> {
+    let Some(address) = args.http else {
+        return Ok(None);
+    };
+    let token = options::secret(&None, &args.metrics_token_file)?;
+    ensure!(
+        token.as_deref() != Some(""),
+        "the file in --metrics-token-file is empty"
+    );
+    let node = node.clone();
+    let routes = http::routes(Arc::new(Monitor { node, token }));
+    let server = http::Server::start(address, routes).await?;
+    tracing::info!(address = %server.address(), "serving HTTP");
+    Ok(Some(server))
+}
+
 /// Checks the machine before it asks for a pool, so that a new server can be tried on its own.
-async fn join(args: Args) -> Result<Member> {
-    let install = Install::locate()?;
-    let name = args.name.map_or_else(host_name, Ok)?;
-    let runtime = match args.emulate {
-        Some(gpus) => Runtime::emulator(install.emulator()?, gpus, &name),
-        None => Runtime::rocm()?,
-    };
-    let config = Config {
-        listen: args.listen,
-        worker_ports: args.worker_ports,
-        max_outage: args.max_outage,
-        require_confinement: args.require_confinement,
-        fabric: Fabric {
-            node: name.clone(),
-            interface: args.collective_interface,
-            rdma: args.rdma,
-        },
-        ..install.node(
-            runtime,
-            args.cache.place.folder(),
-            args.cache.server_upload_bytes(),
-        )?
-    };
+async fn join(args: &Args) -> Result<(Arc<Node>, Member, Option<http::Server>)> {
+    let (install, name) = (Install::locate()?, args.name()?);
+    let config = args.config(&install, args.runtime(&install)?)?;
     let translator = config.translator.clone();
     let node = Node::start(config).await?;
     translator.toolchain()?;
@@ -110,18 +197,26 @@ async fn join(args: Args) -> Result<Member> {
         tracing::warn!("{warning}");
     }
 
+    let http = monitor(args, &node).await?;
     let (address, gpus) = (node.address(), node.devices().len());
     let profile = Profile {
         name: name.clone(),
-        address: args.advertise.map(|host| with_port(&host, address.port())),
-        labels: args.label,
+        address: (args.advertise.as_ref()).map(|host| with_port(host, address.port())),
+        labels: args.label.clone(),
     };
-    let member = Member::join(node, args.pool.required()?, profile).await?;
+    let member = Member::join(node.clone(), args.pool.required()?, profile).await?;
     let gpus = terminal::counted(gpus, "GPU");
     terminal::print(format_args!(
         "node {name} has joined with {gpus}, and listens on {address}"
     ))?;
-    Ok(member)
+    Ok((node, member, http))
+}
+
+fn duration_or_zero(text: &str) -> Result<Duration, String> {
+    match text.trim() {
+        "0" | "0s" => Ok(Duration::ZERO),
+        time => values::duration(time),
+    }
 }
 
 fn host_name() -> Result<String> {

@@ -5,11 +5,13 @@
 
 mod findings;
 mod link;
+pub mod server;
 
 use std::ffi::OsString;
 use std::fmt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use telewarp_conformance::{Device, Selection, Suite};
@@ -46,6 +48,21 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::label)]
     label: Vec<Label>,
 
+    /// Check this machine as a GPU server, with the settings of `telewarp node`
+    #[arg(long, conflicts_with_all = ["conformance", "libcuda", "model", "label", "pool", "token_file", "cache"])]
+    node: bool,
+
+    /// With --node: check a node of N emulated GPUs
+    #[arg(long, value_name = "N", requires = "node")]
+    emulate: Option<u32>,
+
+    /// With --node: options of `telewarp node`
+    #[arg(last = true, requires = "node")]
+    node_options: Vec<OsString>,
+
+    #[arg(from_global)]
+    config: Option<PathBuf>,
+
     #[command(flatten)]
     cache: NodeCaches,
 
@@ -54,6 +71,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if args.node {
+        return Err(become_node(&args)).context("cannot run this executable again");
+    }
     // Read first, so that a fault in the cases is reported before any GPU is taken.
     let suite = match args.conformance {
         true => args.selection.suite()?,
@@ -79,6 +99,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
     run::run(run::Args::one_gpu(command, model, label, cache, pool))
 }
 
+/// Only `telewarp node` reads a node's settings, so it is what checks them.
+fn become_node(args: &Args) -> std::io::Error {
+    let mut command = match std::env::current_exe() {
+        Ok(executable) => Command::new(executable),
+        Err(error) => return error,
+    };
+    command.args(["node", "--doctor"]);
+    command.args(args.emulate.map(|gpus| format!("--emulate={gpus}")));
+    if let Some(file) = &args.config {
+        command.arg("--config").arg(file);
+    }
+    command.args(&args.node_options).exec()
+}
+
 /// A line of the report: what was looked at, and its state.
 struct Line<'a>(&'a str, &'a str);
 
@@ -96,21 +130,26 @@ fn say(what: &str, state: &str) -> Result<()> {
 fn check_machine(install: &Install, has_pool: bool) -> Result<()> {
     install.auditor()?;
     say("driver", &install.driver()?.to_string_lossy())?;
-    let llvm = match install.toolchain() {
-        Ok(llvm) => format!("{}, at {}", llvm.version(), llvm.clang().display()),
-        Err(error) if has_pool => format!("none, which only a node needs ({error})"),
-        Err(error) => return Err(error),
-    };
-    say("LLVM", &llvm)?;
+    if telewarp_node::device_files()[0].exists() {
+        say(
+            "AMD's driver",
+            "is here; `telewarp doctor --node` checks a GPU server",
+        )?;
+    }
+    if has_pool {
+        return say("pool", "the one that is set");
+    }
+    let llvm = install.toolchain()?;
+    say(
+        "LLVM",
+        &format!("{}, at {}", llvm.version(), llvm.clang().display()),
+    )?;
     let rocm = match Runtime::rocm() {
         Ok(rocm) => rocm.folder().display().to_string(),
         Err(failure) => format!("none, which only a node needs ({})", failure.message),
     };
     say("ROCm", &rocm)?;
-    match has_pool {
-        true => say("pool", "the one that is set"),
-        false => say("pool", "none is set, so a private one is started"),
-    }
+    say("pool", "none is set, so a private one is started")
 }
 
 /// This command again, on the driver of this installation.

@@ -77,6 +77,14 @@ pub fn unmapped_copy(address: Address) -> ! {
     )
 }
 
+/// The driver has reset the device.
+pub fn reset(device: &Device) -> ! {
+    let node = device.gpu.slot + 1;
+    let message =
+        format!("HW Exception by GPU node-{node} (Agent handle: {device:p}) reason :GPU Hang\n");
+    die(&message, "TELEWARP_EMULATOR_FAULTS asks for a reset")
+}
+
 /// The emulator itself failed, where it has no caller to tell.
 pub fn internal(what: &str) -> ! {
     die("", format_args!("internal error: {what}"))

@@ -1,5 +1,6 @@
 //! One emulated MI300X: its identity, its limits and the account of its memory.
 
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use telewarp_gfx942::ComputeUnits;
@@ -24,6 +25,8 @@ pub struct Device {
     /// Shared by the devices that xGMI links join.
     pub hive: u32,
     pub streams: Streams,
+    /// The file that can make it fail.
+    pub condition: Option<PathBuf>,
     used_memory: AtomicU64,
     stack_bytes: AtomicU32,
 }
@@ -45,6 +48,8 @@ impl Device {
             total_memory: settings.memory,
             hive: settings.gpus[id].slot / settings.hive_gpus,
             streams: Streams::default(),
+            condition: (settings.faults.as_ref())
+                .map(|f| f.join(settings.gpus[id].slot.to_string())),
             used_memory: AtomicU64::new(0),
             stack_bytes: AtomicU32::new(DEFAULT_STACK_BYTES),
         }

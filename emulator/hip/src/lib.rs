@@ -14,6 +14,7 @@ mod device;
 mod error;
 mod event;
 mod handle;
+mod injection;
 mod launch;
 mod memory;
 mod module;

@@ -37,6 +37,8 @@ pub struct Settings {
     pub strict_barriers: bool,
     /// Where each dispatch is recorded.
     pub log: Option<PathBuf>,
+    /// The folder whose files make GPUs fail.
+    pub faults: Option<PathBuf>,
 }
 
 /// One GPU of the emulated machine.
@@ -120,6 +122,7 @@ impl Settings {
                 "0 or 1",
             )? == 1,
             log: set("TELEWARP_EMULATOR_LOG").map(PathBuf::from),
+            faults: set("TELEWARP_EMULATOR_FAULTS").map(PathBuf::from),
         })
     }
 }

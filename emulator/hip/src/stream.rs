@@ -132,6 +132,10 @@ impl Stream {
     /// Appends `command`.
     pub fn submit(&self, command: Command) {
         self.order();
+        let device = self.device;
+        if let Some(file) = &device.condition {
+            self.append(Command::device(|| crate::injection::obey(device, file)));
+        }
         self.append(command);
     }
 

@@ -93,6 +93,11 @@ impl Confinement {
         Meter::new(gpus, config.runtime.host_memory_for(shares))
     }
 
+    /// What the kernel's driver calls each of the node's devices, if they have a driver.
+    pub fn driver_ids(&self) -> impl Iterator<Item = u32> {
+        self.offered.iter().map(|gpu| gpu.id)
+    }
+
     fn behind(&self, shares: &[DeviceShare]) -> Vec<Gpu> {
         let gpu = |share: &DeviceShare| self.offered.get(share.index as usize).cloned();
         shares.iter().map_while(gpu).collect()

@@ -9,6 +9,9 @@ use telewarp_protocol::device::DeviceInfo;
 /// The driver's folder in sysfs.
 pub(crate) const SYSFS: &str = "/sys/class/kfd/kfd";
 
+/// The file through which processes use the driver.
+pub(crate) const DEVICE: &str = "/dev/kfd";
+
 /// The inode that the kernel gives its first PID namespace.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
@@ -20,7 +23,8 @@ pub(crate) struct Gpu {
     pub render_node: PathBuf,
     /// How many chiplets its compute units are dealt out to, in turn.
     pub chiplets: u32,
-    id: u32,
+    /// What the driver calls it.
+    pub id: u32,
     /// Its PCI domain, bus and device.
     address: [u32; 3],
     processes: PathBuf,
@@ -77,6 +81,12 @@ impl Gpu {
     pub fn memory_of(&self, process: u32) -> u64 {
         number(&self.processes.join(format!("{process}/vram_{}", self.id))).unwrap_or(0)
     }
+}
+
+/// The files that a node must be able to open: the driver's own, then one for each of its GPUs.
+pub fn device_files() -> Vec<PathBuf> {
+    let render_nodes = Gpu::all(SYSFS.as_ref()).into_iter().map(|g| g.render_node);
+    [DEVICE.into()].into_iter().chain(render_nodes).collect()
 }
 
 /// Whether this process knows others by the ids that the driver uses: the host's.

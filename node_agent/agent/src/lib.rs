@@ -7,20 +7,26 @@
 mod caches;
 mod confinement;
 mod fabric;
+mod health;
 mod holders;
 pub mod job;
 mod kfd;
 mod lobby;
 mod member;
+mod monitor;
 mod node;
 mod runtime;
 mod session;
+mod tally;
 mod translate;
 mod uploads;
 mod worker;
 
 pub use fabric::Fabric;
+pub use health::Checks;
+pub use kfd::device_files;
 pub use member::{Member, Profile};
+pub use monitor::Monitor;
 pub use node::{Config, Node};
 pub use runtime::Runtime;
 pub use telewarp_worker::Library;

@@ -5,6 +5,7 @@
 
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use telewarp_protocol::frame::Call;
@@ -153,10 +154,13 @@ impl Member {
             running,
             ended,
             leaving,
-            draining: false,
-            troubles: Vec::new(),
+            troubles: self.node.health.report(),
+            draining: self.node.is_draining(),
         };
-        let orders = self.call(&heartbeat).await?;
+        let orders = self.call(&heartbeat).await;
+        (self.node.is_in_pool).store(orders.is_ok(), Ordering::Relaxed);
+        let orders = orders?;
+        self.node.health.acknowledge(&heartbeat.troubles);
         self.node.sessions.acknowledge(&heartbeat.ended);
         for session in orders.end {
             self.node.sessions.withdraw(session);

@@ -4,9 +4,11 @@ use std::net::{SocketAddr, UdpSocket};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use quinn::{Connection, Endpoint, Incoming};
+use telewarp_observe::{span, traces};
 use telewarp_protocol::control::{
     AgentCall, Attach, Claim, Claimed, Describe, Description, End, WorkerContact,
 };
@@ -17,11 +19,15 @@ use telewarp_protocol::quic::{self, Deaths, Traffic};
 use telewarp_protocol::rpc::{self, Responder};
 use telewarp_protocol::{Failure, FailureKind};
 use telewarp_worker::local::{Probe, Serve};
+use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use crate::confinement::Confinement;
+use crate::health::{self, Checks, Fault, Health};
 use crate::lobby::{self, Lobby, Standing};
 use crate::session::{Session, Sessions, session_ended};
-use crate::worker::Worker;
+use crate::tally::{Cause, Tallies};
+use crate::worker::{Services, Worker};
 use crate::{Fabric, Library, Runtime, Translator, Uploads};
 
 /// How long the end of a session waits for the pool to hear of it.
@@ -49,16 +55,21 @@ pub struct Config {
 
 /// A node that has found its GPUs.
 pub struct Node {
-    config: Config,
+    pub(crate) config: Config,
     devices: Vec<DeviceInfo>,
     load_errors: Vec<String>,
-    confinement: Confinement,
+    pub(crate) confinement: Confinement,
     lobby: Lobby,
     endpoint: Endpoint,
     deaths: Deaths,
     address: SocketAddr,
     fingerprint: Fingerprint,
     pub(crate) sessions: Sessions,
+    pub(crate) health: Health,
+    pub(crate) tallies: Tallies,
+    /// Whether a scheduler answered the last heartbeat.
+    pub(crate) is_in_pool: AtomicBool,
+    is_draining: AtomicBool,
 }
 
 impl Node {
@@ -87,6 +98,7 @@ impl Node {
         })?;
         Ok(Arc::new(Self {
             config,
+            health: Health::new(found.devices.len()),
             devices: found.devices,
             load_errors: found.load_errors,
             confinement,
@@ -96,6 +108,9 @@ impl Node {
             address,
             fingerprint: identity.fingerprint(),
             sessions: Sessions::default(),
+            tallies: Tallies::default(),
+            is_in_pool: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
         }))
     }
 
@@ -120,6 +135,35 @@ impl Node {
 
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    /// Watches for GPUs that hang or are reset, until the result is dropped.
+    #[must_use]
+    pub fn watch(self: &Arc<Self>, checks: Checks) -> JoinSet<()> {
+        health::watch(self, checks)
+    }
+
+    /// Has the pool cordon a GPU.
+    pub(crate) fn condemn(&self, gpu: u32, fault: Fault, reason: &str) {
+        self.health.condemn(gpu, fault, reason);
+        self.sessions.news.notify_one();
+    }
+
+    /// Has the pool place nothing more here, and waits until no session is left. Tickets that it
+    /// has already given out are still honoured.
+    pub async fn drain(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
+        self.sessions.news.notify_one();
+        self.sessions.until_none().await;
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed)
+    }
+
+    /// How many sessions run now.
+    pub fn session_count(&self) -> usize {
+        self.sessions.running().len()
     }
 
     /// Serves the sessions whose tickets `key` vouches for, until [`stop`](Self::stop).
@@ -204,12 +248,17 @@ impl Node {
             .unwrap_or_default()
             .as_secs();
         let terms = key.verify(&claim.ticket, self.fingerprint, now)?;
+        // Only now, so that a stranger can have nothing exported.
+        let span = span!(of: claim.trace, "claim", session = %terms.session, tenant = terms.tenant);
+        let failed = |failure: &Failure| traces::fail(&span, failure);
         let admission = terms.job.clone();
-        let session = self.sessions.start(terms, claim.ticket.tenant_key)?;
-        let holder = session.holders.admit(admission.as_ref())?;
+        let session = (self.sessions.start(terms, claim.ticket.tenant_key)).inspect_err(failed)?;
+        let holder = (session.holders.admit(admission.as_ref())).inspect_err(failed)?;
         let pass = standing.pass();
         let (secret, tie) = (holder.secret, holder.tie());
-        if responder.send(&Claimed { secret }).await.is_ok() {
+        let answered = responder.send(&Claimed { secret }).await;
+        drop(span);
+        if answered.is_ok() {
             tokio::select! {
                 () = responder.abandoned() => (),
                 () = session.until_ended() => (),
@@ -257,6 +306,7 @@ impl Node {
         standing: &Standing,
     ) -> Result<(), Failure> {
         let (session, holder) = self.sessions.find(attach.session, attach.secret)?;
+        let span = span!(of: attach.trace, "worker", session = %attach.session);
         let tie = holder.tie();
         let _pass = standing.pass();
         let (shares, devices) = (&session.terms.devices, self.devices_of(&session)?);
@@ -274,10 +324,18 @@ impl Node {
             let uploads = uploads.clone();
             move || uploads.index()
         });
-        let worker = self.spawn_worker(&session).await?;
+        let services = Services {
+            node: self,
+            session: &session,
+            span: span.clone(),
+            uploads,
+            tally: self.tallies.of(&session.terms.tenant),
+        };
+        let not_started = |_: &Failure| services.note(Cause::Start);
+        let worker = self.spawn_worker(&session).await.inspect_err(not_started)?;
         // A runtime that hangs as it starts must not keep the session from ending.
         let (worker, listening) = tokio::select! {
-            started = worker.start(&order) => started?,
+            started = worker.start(&order) => started.inspect_err(not_started)?,
             () = session.until_ended() => return Err(session_ended()),
             () = tie.until_left() => return Err(session_ended()),
         };
@@ -300,7 +358,8 @@ impl Node {
         };
         let meter = self.confinement.meter(&self.config, shares);
         Err(worker
-            .serve(&mut account, meter, &self.config.translator, &uploads, stop)
+            .serve(&mut account, meter, &services, stop)
+            .instrument(span)
             .await)
     }
 

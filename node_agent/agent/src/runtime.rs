@@ -47,8 +47,13 @@ const LOADED: [&str; 6] = [
 /// RCCL's algorithms, from the parent of its library's folder. It makes no communicator without them.
 const ALGORITHMS: &str = "share/rccl";
 
-/// The variables that move those kernels' files elsewhere.
-const KERNEL_FOLDERS: [&str; 2] = ["ROCBLAS_TENSILE_LIBPATH", "HIPBLASLT_TENSILE_LIBPATH"];
+/// The variables that name a folder to read: those that move the kernels' files elsewhere, and the
+/// one that makes emulated GPUs fail.
+const NAMED_FOLDERS: [&str; 3] = [
+    "ROCBLAS_TENSILE_LIBPATH",
+    "HIPBLASLT_TENSILE_LIBPATH",
+    "TELEWARP_EMULATOR_FAULTS",
+];
 
 const VISIBLE_DEVICES: &str = "ROCR_VISIBLE_DEVICES";
 
@@ -174,7 +179,7 @@ impl Runtime {
         let loaded = entries.filter(|entry| starts_with_any(&entry.file_name(), &LOADED));
         let homes =
             loaded.filter_map(|entry| Some(entry.path().canonicalize().ok()?.parent()?.into()));
-        let kernels = KERNEL_FOLDERS
+        let named = NAMED_FOLDERS
             .into_iter()
             .filter_map(env::var_os)
             .map(PathBuf::from);
@@ -182,11 +187,11 @@ impl Runtime {
         let folders = readable.iter().chain([&self.folder]);
         let algorithms = folders.filter_map(|folder| Some(folder.parent()?.join(ALGORITHMS)));
         readable.extend(Vec::from_iter(algorithms));
-        readable.extend(kernels.filter(|path| path.is_absolute()));
+        readable.extend(named.filter(|path| path.is_absolute()));
         Plan {
             libraries: alias.chain([self.folder.clone()]).collect(),
             readable: readable.into_iter().collect(),
-            devices: self.driver.iter().map(|_| "/dev/kfd".into()).collect(),
+            devices: self.driver.iter().map(|_| kfd::DEVICE.into()).collect(),
             logs: self.logs.iter().map(|&name| name.into()).collect(),
             ..Plan::default()
         }

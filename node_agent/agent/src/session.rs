@@ -33,6 +33,8 @@ pub(crate) struct Sessions {
     pub news: Notify,
     /// Wakes those who wait for the pool to have heard.
     heard: Notify,
+    /// Wakes those who wait for sessions to end.
+    fewer: Notify,
 }
 
 #[derive(Default)]
@@ -40,6 +42,8 @@ struct State {
     running: HashMap<SessionId, Arc<Session>>,
     over: HashMap<SessionId, Instant>,
     unreported: HashMap<SessionId, Ended>,
+    /// How many sessions have been started on each GPU.
+    uses: HashMap<u32, u64>,
 }
 
 impl State {
@@ -80,6 +84,9 @@ impl Sessions {
             terms,
             tenant_key,
         });
+        for gpu in session.gpus() {
+            *state.uses.entry(gpu).or_default() += 1;
+        }
         state.running.insert(id, session.clone());
         Ok(session)
     }
@@ -109,6 +116,7 @@ impl Sessions {
                 peak_memory_bytes: session.peak.load(Ordering::Relaxed),
             });
             self.news.notify_one();
+            self.fewer.notify_waiters();
         }
     }
 
@@ -129,9 +137,41 @@ impl Sessions {
 
     /// Ends every session, and waits until their workers are gone.
     pub async fn end_all(&self) {
-        let sessions: Vec<_> = self.state.lock().running.values().cloned().collect();
-        for session in sessions {
+        for session in self.running() {
             self.end(&session).await;
+        }
+    }
+
+    pub fn running(&self) -> Vec<Arc<Session>> {
+        self.state.lock().running.values().cloned().collect()
+    }
+
+    /// How many sessions have been started on a GPU.
+    pub fn uses_of(&self, gpu: u32) -> u64 {
+        self.state.lock().uses.get(&gpu).copied().unwrap_or(0)
+    }
+
+    /// Waits until no session has a GPU, and returns [`uses_of`](Self::uses_of) at that moment.
+    pub async fn until_idle(&self, gpu: u32) -> u64 {
+        self.until(|state| {
+            let mut taken = state.running.values().flat_map(|session| session.gpus());
+            (!taken.any(|other| other == gpu)).then(|| state.uses.get(&gpu).copied().unwrap_or(0))
+        })
+        .await
+    }
+
+    /// Waits until no session runs.
+    pub async fn until_none(&self) {
+        (self.until(|state| state.running.is_empty().then_some(()))).await;
+    }
+
+    async fn until<T>(&self, find: impl Fn(&State) -> Option<T>) -> T {
+        loop {
+            let fewer = self.fewer.notified();
+            if let Some(found) = find(&self.state.lock()) {
+                return found;
+            }
+            fewer.await;
         }
     }
 
@@ -201,6 +241,11 @@ impl Session {
         if let Some(job) = job.take() {
             job.end().await;
         }
+    }
+
+    /// The node's indices of its devices.
+    pub fn gpus(&self) -> impl Iterator<Item = u32> {
+        self.terms.devices.iter().map(|share| share.index)
     }
 
     /// What is left of its share of each device.

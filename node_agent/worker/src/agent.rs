@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use telewarp_protocol::command::{ContentKey, Translated};
@@ -18,6 +19,9 @@ use crate::client::Client;
 use crate::local::{
     self, Balance, Charge, FetchUpload, KeepUpload, Piece, Recall, Refund, Translate, Translation,
 };
+
+/// How often the agent hears the totals, while they change.
+const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
 type OnReply = Box<dyn FnOnce(Frame<'_>, Vec<u8>) + Send>;
 
@@ -101,6 +105,21 @@ impl Agent {
         self.0.filled.notify_one();
         let gone = |_| FailureKind::INTERNAL.because("the node's agent is gone");
         receiver.recv().map_err(gone)?
+    }
+
+    /// Keeps the agent told of the traffic with the client.
+    pub(crate) async fn report_totals(&self) -> Infallible {
+        let mut told = local::Totals::default();
+        loop {
+            let totals = self.0.client.totals();
+            if std::mem::replace(&mut told, totals) != totals {
+                let mut message = Vec::new();
+                frame::encode(Number::NONE, &totals, &mut message);
+                self.0.unsent.lock().push(message);
+                self.0.filled.notify_one();
+            }
+            tokio::time::sleep(REPORT_INTERVAL).await;
+        }
     }
 
     /// Writes the calls as they come, until the agent is gone.

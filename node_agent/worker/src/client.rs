@@ -12,6 +12,7 @@ use telewarp_protocol::{Failure, FailureKind};
 use tokio::runtime;
 use tokio::sync::Notify;
 
+use crate::local::Totals;
 use crate::{Drain, Output};
 
 type Hook = Box<dyn Fn() -> Result<(), Failure> + Send + Sync>;
@@ -25,6 +26,7 @@ pub(crate) struct Client {
     notices: AtomicU64,
     /// Nor may they overtake answers, which can carry the data of earlier copies.
     answers: AtomicU64,
+    downloads: AtomicU64,
     before_results: OnceLock<Hook>,
     has_failed_assertion: AtomicBool,
     failure: OnceLock<Failure>,
@@ -40,6 +42,7 @@ impl Client {
             output,
             notices: AtomicU64::new(0),
             answers: AtomicU64::new(0),
+            downloads: AtomicU64::new(0),
             before_results: OnceLock::new(),
             has_failed_assertion: AtomicBool::new(false),
             failure: OnceLock::new(),
@@ -160,7 +163,19 @@ impl Client {
             return Err(failure.clone());
         }
         let before = self.notices.load(Ordering::Relaxed) + self.answers.load(Ordering::Relaxed);
+        self.downloads.fetch_add(1, Ordering::Relaxed);
         self.wire.open_bulk(number, before)
+    }
+
+    /// What has passed so far, for the node's metrics.
+    pub fn totals(&self) -> Totals {
+        let (received_bytes, sent_bytes) = self.wire.datagram_totals();
+        let answers = self.answers.load(Ordering::Relaxed);
+        Totals {
+            round_trips: answers + self.downloads.load(Ordering::Relaxed),
+            received_bytes,
+            sent_bytes,
+        }
     }
 }
 

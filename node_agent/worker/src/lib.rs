@@ -12,6 +12,7 @@ mod abort;
 mod agent;
 mod backend;
 mod backlog;
+mod check;
 mod client;
 pub mod collective;
 mod dispatch;

@@ -26,6 +26,19 @@ pub struct Devices {
     pub load_errors: Vec<String>,
 }
 
+/// Has the worker try a little work on each device that it finds, and end.
+#[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
+pub struct Check;
+
+/// What has passed between the worker and its client so far. It has no answer.
+#[derive(Archive, Serialize, Deserialize, Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    /// Answers and downloads.
+    pub round_trips: u64,
+    pub received_bytes: u64,
+    pub sent_bytes: u64,
+}
+
 /// Has the worker listen for the one client that knows `secret`.
 #[derive(Archive, Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub struct Serve {
@@ -111,6 +124,7 @@ telewarp_protocol::messages! {
     pub enum Order {
         0xf000 => Probe -> Devices,
         0xf001 => Serve -> Listening,
+        0xf002 => Check -> Done,
     }
 }
 
@@ -125,6 +139,7 @@ telewarp_protocol::messages! {
         0xf105 => Recall -> Translation,
         0xf106 => KeepUpload -> Done,
         0xf107 => FetchUpload -> Done,
+        0xf108 => Totals,
     }
 }
 

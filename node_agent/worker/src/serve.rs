@@ -51,6 +51,12 @@ async fn obey<B: Backend>() -> Result<(), Failure> {
     let mut from_agent = FrameReader::new(from_agent);
     let order = match Order::decode(&from_agent.expect().await?)? {
         Order::Serve(order) => order,
+        Order::Check(_) => {
+            return match crate::check::devices::<B>() {
+                Ok(()) => frame::write(&mut to_agent, &frame::Done).await,
+                Err(failure) => frame::write(&mut to_agent, &failure).await,
+            };
+        }
         Order::Probe(_) => {
             return match B::open() {
                 Ok(backend) => frame::write(&mut to_agent, &survey(&backend)).await,
@@ -85,6 +91,7 @@ async fn obey<B: Backend>() -> Result<(), Failure> {
         Err(failure) = agent.read_answers(from_agent) => Err(failure),
         Err(failure) = agent.write_calls(to_agent) => Err(failure),
         _ = spawn_blocking(move || wire.until_closed()) => Ok(()),
+        never = agent.report_totals() => match never {},
         failure = failed => Err(failure),
     }
 }

@@ -165,4 +165,10 @@ impl Wire {
             send_buffer_bytes,
         }
     }
+
+    /// The bytes of all the datagrams so far: those received, and those sent.
+    pub fn datagram_totals(&self) -> (u64, u64) {
+        let stats = self.0.state.lock().machine.connection.stats();
+        (stats.udp_rx.bytes, stats.udp_tx.bytes)
+    }
 }

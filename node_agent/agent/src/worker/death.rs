@@ -6,11 +6,17 @@ use std::process::ExitStatus;
 use telewarp_protocol::{Failure, FailureKind};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use crate::tally::Cause;
+
 /// How much of the end of a worker's standard error is kept.
 const KEPT_BYTES: usize = 4096;
 
+/// How ROCr's line about a GPU that the driver has reset begins.
+pub(crate) const RESET_SIGN: &str = "HW Exception by GPU";
+
 /// What ROCm prints, and what it means.
-const FAULTS: [(&str, FailureKind, &str); 5] = [
+const FAULTS: [(&str, FailureKind, &str); 6] = [
+    (RESET_SIGN, FailureKind::LAUNCH_FAILED, "the GPU was reset"),
     (
         "Memory access fault by GPU",
         FailureKind::ILLEGAL_ADDRESS,
@@ -54,6 +60,16 @@ impl LastWords {
         Self(kept)
     }
 
+    /// What made a worker that ended with `status` fail, if anything did.
+    pub fn cause(&self, status: Option<ExitStatus>) -> Option<Cause> {
+        let text = String::from_utf8_lossy(&self.0);
+        match FAULTS.iter().find(|(sign, ..)| text.contains(sign)) {
+            Some(&(RESET_SIGN, ..)) => Some(Cause::Reset),
+            Some(_) => Some(Cause::Kernel),
+            None => (!status.is_some_and(|status| status.success())).then_some(Cause::Crash),
+        }
+    }
+
     /// The failure to give the client of a worker that ended with `status`.
     pub fn explain(&self, status: Option<ExitStatus>) -> Failure {
         let text = String::from_utf8_lossy(&self.0);
@@ -61,6 +77,7 @@ impl LastWords {
             tracing::info!(output = ?text, "a worker ended");
         }
         let last_line = text.lines().rfind(|line| !line.trim().is_empty());
+        let last_line = text.lines().find(|l| l.contains(RESET_SIGN)).or(last_line);
         let detail = last_line.map(|line| format!(" ({})", line.replace(char::is_control, " ")));
         let detail = detail.unwrap_or_default();
         if let Some((_, kind, meaning)) = FAULTS.iter().find(|(sign, ..)| text.contains(sign)) {
