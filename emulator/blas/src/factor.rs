@@ -62,7 +62,7 @@ pub fn qr(a: &Matrix) -> Vec<Number> {
         if tail == 0.0 && head.im == 0.0 {
             return Number::ZERO;
         }
-        let diagonal = Number::real(-head.abs().hypot(tail).copysign(head.re));
+        let diagonal = Number::real(-libm::hypot(head.abs(), tail).copysign(head.re));
         a.set(step, step, diagonal);
         for row in step + 1..rows {
             a.set(row, step, a.get(row, step) / (head - diagonal));

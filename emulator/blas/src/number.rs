@@ -138,7 +138,7 @@ impl Number {
 
     /// The distance from zero.
     pub fn abs(self) -> f64 {
-        self.re.hypot(self.im)
+        libm::hypot(self.re, self.im)
     }
 
     /// The sum of the parts' magnitudes, by which BLAS compares and adds up complex numbers.
@@ -148,7 +148,7 @@ impl Number {
 
     /// The Euclidean length of `values`, with no overflow on the way.
     pub fn norm(values: impl Iterator<Item = Self>) -> f64 {
-        values.map(Self::abs).fold(0.0, f64::hypot)
+        values.map(Self::abs).fold(0.0, libm::hypot)
     }
 
     fn map(self, part: impl Fn(f64) -> f64) -> Self {

@@ -85,7 +85,7 @@ pub fn construct(call: &mut Call) -> Result {
 /// The length, a number from which the rotation can be recovered, the cosine and the sine.
 fn real_rotation(a: f64, b: f64) -> [f64; 4] {
     let a_leads = a.abs() > b.abs();
-    let r = a.hypot(b).copysign(if a_leads { a } else { b });
+    let r = libm::hypot(a, b).copysign(if a_leads { a } else { b });
     if r == 0.0 {
         return [0.0, 0.0, 1.0, 0.0];
     }
@@ -103,7 +103,10 @@ fn complex_rotation(a: Number, b: Number) -> [Number; 4] {
     if a == Number::ZERO {
         return [b, b, Number::ZERO, Number::ONE];
     }
-    let (size, length) = (Number::real(a.abs()), Number::real(a.abs().hypot(b.abs())));
+    let (size, length) = (
+        Number::real(a.abs()),
+        Number::real(libm::hypot(a.abs(), b.abs())),
+    );
     let phase = a / size;
     [phase * length, b, size / length, phase * b.conj() / length]
 }
