@@ -80,8 +80,11 @@ impl Site {
 
     fn until_cordoned(&self, gpu: usize, reason: &str) {
         eventually("the GPU is cordoned", || !self.cordon(gpu).is_null());
-        let status = self.admin.call(&["status"]);
-        assert!(status.success().contains(reason), "{}", status.stdout);
+        let cordon = self.cordon(gpu);
+        assert!(
+            cordon["reason"].as_str().unwrap().contains(reason),
+            "{cordon}"
+        );
     }
 
     fn probe(&self, options: &[&str], arguments: &[&str]) -> Finished {

@@ -102,13 +102,19 @@ pub async fn check(args: &Args) -> Result<()> {
 
 /// Whether this user can open the driver's file, which comes first, and each GPU's.
 fn devices(files: &[PathBuf]) -> Finding {
-    for file in files {
+    // ROCm passes over an absent render node, as in a container that was given only some.
+    let present = files[1..].iter().filter(|file| file.exists());
+    let needed = match present.clone().count() {
+        0 => Vec::from_iter(files),
+        _ => Vec::from_iter(files[..1].iter().chain(present)),
+    };
+    for file in &needed {
         if let Err(error) = File::options().read(true).write(true).open(file) {
             let state = format!("cannot open {}: {error}", file.display());
             return Bad(state, device_remedy(file, &error));
         }
     }
-    match files.len() - 1 {
+    match needed.len() - 1 {
         0 => Bad(
             "the driver has no GPU".into(),
             "see why in `dmesg | grep -i -e amdgpu -e kfd`".into(),
@@ -275,6 +281,10 @@ mod tests {
         let null = || PathBuf::from("/dev/null");
         assert!(matches!(devices(&[null(), null()]), Good(_)));
         assert!(matches!(devices(&[null()]), Bad(state, _) if state.contains("no GPU")));
+        assert!(matches!(
+            devices(&[null(), "/dev/absent".into(), null()]),
+            Good(_)
+        ));
         let absent = devices(&[null(), "/dev/absent".into()]);
         assert!(matches!(absent, Bad(_, remedy) if remedy.contains("modprobe")));
         let remedy = |code| device_remedy(&null(), &io::Error::from_raw_os_error(code));

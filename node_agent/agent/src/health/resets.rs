@@ -48,7 +48,8 @@ pub(super) fn subscribe(gpu_id: u32) -> io::Result<File> {
 /// Tells `on_reset` of each reset, for as long as the file can be read.
 pub(super) async fn follow(events: File, mut on_reset: impl FnMut(&str)) -> io::Result<Infallible> {
     fcntl(&events, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    let events = AsyncFd::with_interest(events, Interest::READABLE)?;
+    // SAFETY: a `File` keeps its one descriptor open for as long as it lives.
+    let events = unsafe { AsyncFd::register_with_interest(events, Interest::READABLE) }?;
     let (mut text, mut chunk) = (String::new(), [0; 1024]);
     loop {
         let read = events.async_io(Interest::READABLE, |mut file| file.read(&mut chunk));
