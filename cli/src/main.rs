@@ -49,6 +49,10 @@ struct CommandLine {
     /// How much to log: off, error, warn, info, debug or trace
     #[arg(long, global = true, value_name = "LEVEL", help_heading = "Settings")]
     log: Option<LevelFilter>,
+
+    /// How each line of the log is written [default: text]
+    #[arg(long, global = true, value_name = "FORMAT", help_heading = "Settings")]
+    log_format: Option<logging::Format>,
 }
 
 #[derive(clap::Subcommand)]
@@ -93,8 +97,9 @@ enum Command {
 fn main() -> ExitCode {
     let typed = CommandLine::command().get_matches();
     let outcome = settings::complete(&typed).and_then(execute);
+    telewarp_observe::traces::finish();
     outcome.unwrap_or_else(|error| {
-        terminal::report(&error);
+        logging::report(&error);
         match typed.subcommand_name() {
             Some("run") => run::failure_status(&error),
             _ => ExitCode::FAILURE,
@@ -108,7 +113,13 @@ fn execute(line: CommandLine) -> Result<ExitCode> {
         Command::Up(_) => LevelFilter::WARN,
         _ => LevelFilter::ERROR,
     });
-    logging::start(level);
+    let service = match line.command {
+        Command::Run(_) | Command::Doctor(_) => Some("telewarp-client"),
+        Command::Scheduler(_) | Command::Up(_) => Some("telewarp-scheduler"),
+        Command::Node(_) => Some("telewarp-node"),
+        _ => None,
+    };
+    logging::start(level, line.log_format.unwrap_or_default(), service);
     match line.command {
         Command::Run(args) => return run::run(args),
         Command::Doctor(args) => return doctor::run(args),

@@ -89,6 +89,7 @@ fn node_command(name: &str, args: &Args, log: LevelFilter, pool: &LocalPool) -> 
     command.args(["node", "--name", name, "--emulate", &args.gpus.to_string()]);
     command.args(["--listen", "127.0.0.1:0", "--worker-ports", "0"]);
     command.args(["--log", &log.to_string()]);
+    command.args(["--log-format", crate::logging::Format::in_use().name()]);
     command.args([
         "--upload-cache",
         &args.cache.local_upload_bytes().to_string(),

@@ -3,14 +3,22 @@
 //! Only what [`span!`](crate::span) makes is exported, and no log event is, so a trace holds nothing
 //! that was not chosen for it. With no exporter, such a span is disabled and costs one test.
 
+mod export;
+
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::ops::Range;
+use std::time::SystemTime;
 
 use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::Status;
+use opentelemetry::trace::{Span as _, Status, Tracer};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+pub use opentelemetry::KeyValue;
+
+pub use self::export::{Error, finish, start};
 
 /// The target of the spans that are exported. Logs leave it out.
 pub const TARGET: &str = "exported";
@@ -58,5 +66,19 @@ pub fn as_parent(span: &Span) -> Option<String> {
 pub fn fail(span: &Span, why: impl Display) {
     if !span.is_disabled() {
         span.set_status(Status::error(why.to_string()));
+    }
+}
+
+/// Exports a child of `parent` that was timed elsewhere.
+pub fn add_child(
+    parent: &Span,
+    name: &'static str,
+    time: Range<SystemTime>,
+    fields: Vec<KeyValue>,
+) {
+    if let Some(tracer) = export::tracer() {
+        let child = tracer.span_builder(name).with_start_time(time.start);
+        let child = child.with_attributes(fields);
+        (child.start_with_context(tracer, &parent.context())).end_with_timestamp(time.end);
     }
 }

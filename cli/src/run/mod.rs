@@ -5,6 +5,7 @@ mod job;
 mod private_pool;
 mod program;
 mod stats;
+mod trace;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -12,15 +13,20 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Result;
+use telewarp_observe::{span, traces};
 use telewarp_protocol::environment as variables;
 use telewarp_protocol::pool::{Label, Queued, Request};
 use telewarp_protocol::quic::{self, Dialer};
 use telewarp_protocol::session::Session;
+use telewarp_protocol::trace::TraceContext;
+use tracing::Span;
+use tracing::field::{Empty, display};
 
 use self::job::JobOptions;
 use self::private_pool::PrivatePool;
 use self::program::{CannotStart, Signals};
 use self::stats::Stats;
+use self::trace::Gatherer;
 use crate::install::Install;
 use crate::options::{NodeCaches, PoolOptions};
 use crate::{terminal, values};
@@ -136,10 +142,20 @@ pub fn failure_status(error: &anyhow::Error) -> ExitCode {
 
 /// Runs the program, and ends as it did.
 pub fn run(args: Args) -> Result<ExitCode> {
-    run_in_session(args).map(program::end_like)
+    let run = span!(of: TraceContext::from_environment(), "run", gpus = i64::from(args.gpus), session = Empty);
+    let outcome = run_in_session(args, &run);
+    match &outcome {
+        Ok(status) if status.success() => (),
+        Ok(status) => traces::fail(&run, status),
+        Err(error) => traces::fail(&run, format_args!("{error:#}")),
+    }
+    drop(run);
+    // Ending like the program may mean dying of a signal.
+    traces::finish();
+    outcome.map(program::end_like)
 }
 
-fn run_in_session(args: Args) -> Result<ExitStatus> {
+fn run_in_session(args: Args, run: &Span) -> Result<ExitStatus> {
     let signals = Signals::take_over()?;
     let install = Install::locate()?;
     let mut command = Command::new(&args.command[0]);
@@ -176,11 +192,23 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
         }
     };
 
-    let session = runtime.block_on(Session::open(&pool, &dialer, request, show_position()));
+    let opening = span!(parent: run, "open session");
+    let open = Session::open_in(
+        trace::context(&opening),
+        &pool,
+        &dialer,
+        request,
+        show_position(),
+    );
+    let session = runtime
+        .block_on(open)
+        .inspect_err(|failure| traces::fail(&opening, failure));
+    drop(opening);
     let outcome = session.map_err(Into::into).and_then(|session| {
         command.env(variables::SESSION, session.access().to_variable());
         job::introduce(&mut command, &session);
-        let status = signals.run(command);
+        run.record("session", display(session.access().session));
+        let status = run_traced(command, &signals, run);
         runtime.block_on(session.close());
         stats.map(Stats::write).transpose()?;
         status
@@ -192,6 +220,14 @@ fn run_in_session(args: Args) -> Result<ExitStatus> {
         }
     });
     outcome
+}
+
+/// Runs the program in a span of its own. Its arguments may be secret, so the span has none.
+fn run_traced(mut command: Command, signals: &Signals, run: &Span) -> Result<ExitStatus> {
+    let name = command.get_program().display();
+    let program = span!(parent: run, "program", program = %name, dropped_spans = Empty);
+    let _gatherer = Gatherer::begin(&program, &mut command);
+    signals.run(command)
 }
 
 /// Says where the request stands in the queue. A change of scheduler repeats the position.

@@ -12,11 +12,11 @@ use crate::CommandLine;
 /// The commands whose options are all settings, each in a section of its name.
 pub const SECTIONS: [&str; 3] = ["run", "scheduler", "node"];
 
-/// The option of every command that is a setting.
-const LOG: &str = "log";
+/// The options of every command that are settings.
+const GLOBAL: [&str; 2] = ["log", "log-format"];
 
-/// The settings that are in no section, because commands share them.
-const SHARED: [&str; 6] = ["pool", "token", "token-file", "cache", "upload-cache", LOG];
+/// The settings that are in no section, as those are, because several commands share them.
+const SHARED: [&str; 5] = ["pool", "token", "token-file", "cache", "upload-cache"];
 
 /// Hidden options that are refused on the command line. Each has a twin that ends in `-file`.
 const SECRETS: [&str; 2] = ["token", "etcd-password"];
@@ -57,7 +57,7 @@ pub fn all() -> Vec<Setting> {
                 continue;
             };
             let setting = Setting {
-                section: (!SHARED.contains(&key)).then_some(name),
+                section: (!SHARED.contains(&key) && !GLOBAL.contains(&key)).then_some(name),
                 option: option.clone(),
             };
             if (setting.is_secret() || !option.is_hide_set()) && !all.contains(&setting) {
@@ -103,7 +103,7 @@ impl Setting {
     }
 
     pub fn is_of_every_command(&self) -> bool {
-        self.key() == LOG
+        GLOBAL.contains(&self.key())
     }
 
     pub fn applies_to(&self, command: &Command) -> bool {
