@@ -10,5 +10,6 @@ pub mod pool;
 mod process;
 pub mod program;
 pub mod relay;
+pub mod stranger;
 
 pub use process::{Finished, Running, descendants, eventually, is_alive, telewarp};
