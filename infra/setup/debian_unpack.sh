@@ -43,7 +43,7 @@ path=$program
 [[ -x $folder/root/$path ]] || fail "$program is not in $*; install $name yourself"
 cat >"$folder/bin/$name" <<END
 #!/bin/sh
-root=\$(dirname "\$(readlink -f "\$0")")/../root
+root=\$(readlink -f "\$(dirname "\$(readlink -f "\$0")")/../root")
 for lib in "\$root/lib" "\$root/usr/lib"; do
   for part in "" /systemd /pulseaudio; do
     LD_LIBRARY_PATH=\$lib/x86_64-linux-gnu\$part\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}
