@@ -16,7 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(180);
 pub fn telewarp() -> Command {
     let mut command = Command::new(installed("bin/telewarp"));
     for (name, _) in std::env::vars_os() {
-        if name.to_string_lossy().starts_with("TELEWARP_") && name != "TELEWARP_LLVM" {
+        let is_in = |family| name.to_string_lossy().starts_with(family);
+        let is_setting = ["TELEWARP_", "OTEL_", "TRACEPARENT"].into_iter().any(is_in);
+        if is_setting && name != "TELEWARP_LLVM" {
             command.env_remove(name);
         }
     }
