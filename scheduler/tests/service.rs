@@ -12,12 +12,12 @@ use telewarp_protocol::credentials::{Fingerprint, Identity, Secret, Terms, Token
 use telewarp_protocol::device::DeviceInfo;
 use telewarp_protocol::frame::{self, FrameReader};
 use telewarp_protocol::job::{HolderId, JobRequest};
-use telewarp_protocol::pool::{Ended, Grant, Heartbeat, Join, Place, Queued, Request};
+use telewarp_protocol::pool::{Ended, Grant, Heartbeat, Join, Place, Queued, Request, Trouble};
 use telewarp_protocol::quic::Dialer;
 use telewarp_protocol::schedulers::Pool;
 use telewarp_protocol::session::Session;
 use telewarp_protocol::{Failure, FailureKind, rpc};
-use telewarp_scheduler::admin::{Admin, NodeState, Quota};
+use telewarp_scheduler::admin::{Admin, Command, NodeState, Quota};
 use telewarp_scheduler::store::Store;
 use telewarp_scheduler::{Keys, Scheduler, StartError, Tokens};
 
@@ -121,16 +121,39 @@ impl Fixture {
             peak_memory_bytes: 5,
         };
         let beat = Heartbeat {
+            running: running.iter().copied().map(SessionId).collect(),
+            ended: ended.iter().map(end).collect(),
+            ..self.idle_beat()
+        };
+        self.call(beat).await.unwrap().end
+    }
+
+    fn idle_beat(&self) -> Heartbeat {
+        Heartbeat {
             token: self.tokens.join.secret,
             name: "n1".to_owned(),
             fingerprint: AGENT,
-            running: running.iter().copied().map(SessionId).collect(),
-            ended: ended.iter().map(end).collect(),
+            running: Vec::new(),
+            ended: Vec::new(),
             leaving: false,
-            draining: false,
             troubles: Vec::new(),
-        };
-        self.call(beat).await.unwrap().end
+            draining: false,
+        }
+    }
+
+    async fn report_trouble(&self, gpu: u32, reason: &str) {
+        let mut beat = self.idle_beat();
+        let reason = reason.to_owned();
+        beat.troubles.push(Trouble { gpu, reason });
+        self.call(beat).await.unwrap();
+    }
+
+    /// The reason for each GPU's cordon.
+    async fn cordons(&self) -> Vec<Option<String>> {
+        let gpus = self.admin.status().await.unwrap().nodes.remove(0).gpus;
+        gpus.into_iter()
+            .map(|gpu| Some(gpu.cordon?.reason))
+            .collect()
     }
 }
 
@@ -410,4 +433,100 @@ async fn a_job_is_given_up_for_an_unreachable_node_only_by_its_only_holder() {
         assert_eq!(pool.call(again).await.is_ok(), holders == 2);
         assert_eq!(pool.beat(&[1], &[]).await.is_empty(), holders == 2);
     }
+}
+
+#[tokio::test]
+async fn a_troubled_gpu_takes_no_session_until_an_operator_lifts_its_cordon() {
+    let pool = Fixture::new().await;
+    pool.report_trouble(0, "it was\nreset").await;
+    pool.report_trouble(0, "it hangs").await;
+    pool.report_trouble(7, "no such GPU").await;
+    pool.beat(&[], &[]).await;
+    assert_eq!(pool.cordons().await, [Some("it was reset".into()), None]);
+    let both = pool.call(place(pool.tokens.admin, 1, 2, false)).await;
+    assert_fails(both, FailureKind::NO_ROOM, "cordoned");
+    pool.call(place(pool.red, 2, 1, false)).await.unwrap();
+    let gpus = pool.admin.status().await.unwrap().nodes.remove(0).gpus;
+    assert_eq!((gpus[0].sessions, &*gpus[1].holders[0].tenant), (0, "red"));
+
+    // A session that runs is left alone, and a long reason is cut between characters.
+    pool.report_trouble(1, &"é".repeat(5000)).await;
+    assert_eq!(pool.beat(&[2], &[]).await, []);
+    assert_eq!(pool.cordons().await[1], Some("é".repeat(126)));
+
+    let by_tenant = client(&pool.scheduler, pool.red).uncordon("n1", None).await;
+    assert_fails(by_tenant, FailureKind::DENIED, "admin token");
+    let missing = pool.admin.uncordon("n1", Some(2)).await;
+    assert_fails(missing, FailureKind::NOT_FOUND, "no GPU 2");
+    let node = pool.admin.uncordon("n1", Some(0)).await.unwrap();
+    assert!(node.gpus[0].cordon.is_none() && node.gpus[1].cordon.is_some());
+    let admin = pool.tokens.admin;
+    pool.call(place(admin, 3, 1, false)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_new_agent_ends_the_old_ones_drain_and_inherits_its_cordons() {
+    let pool = Fixture::new().await;
+    pool.report_trouble(1, "it hangs").await;
+    let mut beat = pool.idle_beat();
+    beat.draining = true;
+    pool.call(beat.clone()).await.unwrap();
+    let state = async || pool.admin.status().await.unwrap().nodes[0].state;
+    assert_eq!(state().await, NodeState::Drained);
+    let refused = pool.call(place(pool.red, 1, 1, false)).await;
+    assert_fails(refused, FailureKind::NO_ROOM, "draining");
+
+    beat.leaving = true;
+    pool.call(beat).await.unwrap();
+    let mut beat = pool.idle_beat();
+    beat.fingerprint = Fingerprint([2; 32]);
+    let again = join(pool.tokens.join, "n1", beat.fingerprint);
+    pool.call(again).await.unwrap();
+    pool.call(beat).await.unwrap();
+    assert_eq!(state().await, NodeState::Ready);
+    assert_eq!(pool.cordons().await, [None, Some("it hangs".into())]);
+}
+
+#[tokio::test]
+async fn the_history_shows_a_tenant_only_its_own_use() {
+    let pool = Fixture::new().await;
+    for (token, session) in [(pool.red, 1), (pool.tokens.admin, 2)] {
+        pool.call(place(token, session, 1, false)).await.unwrap();
+    }
+    let sampled = async {
+        while pool.admin.history().await.unwrap().tenants.len() < 2 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let patience = Duration::from_secs(60);
+    tokio::time::timeout(patience, sampled).await.unwrap();
+    let own = client(&pool.scheduler, pool.red).history().await.unwrap();
+    assert_eq!(Vec::from_iter(own.tenants.keys()), ["red"]);
+    assert_eq!((&own.total, own.capacity), (&own.tenants["red"], None));
+    assert!(*own.total.gpus.last().unwrap() > 0.0);
+}
+
+#[tokio::test]
+async fn the_console_checks_tokens_and_limits_strangers() {
+    let pool = Fixture::new().await;
+    let (console, peer) = (pool.scheduler.console(), pool.scheduler.address());
+    let ask = async |token: &str, command| console.administer(peer, token, command).await;
+    let red = format!(" {}\r\n", pool.red.reveal());
+    let tenants = ask(&red, Command::Tenants).await;
+    assert_fails(tenants, FailureKind::DENIED, "admin token");
+    assert_fails(
+        ask("?", Command::Status).await,
+        FailureKind::DENIED,
+        "token",
+    );
+
+    let secret = Secret::random();
+    let wrong = Token { secret, ..pool.red }.reveal();
+    let mut guesses = 0;
+    while ask(&wrong, Command::Status).await.unwrap_err().kind == FailureKind::DENIED {
+        guesses += 1;
+        assert!(guesses < 10_000, "guesses are not limited");
+    }
+    assert!(guesses >= 250);
+    ask(&red, Command::Status).await.unwrap();
 }
