@@ -145,8 +145,8 @@ if [[ $1 == test ]]; then
   step nccl from_conda --no-deps nccl=2.32.3.1
   step compilers from_wheels nvidia-{cuda-nvrtc,nvjitlink}{==13.5.79,-cu12==12.9.86}
   step iproute from_system bin/ip iproute2
-  # The oldest glibc that the packages are for.
-  step glibc from_conda sysroot_linux-64=2.34
+  # The oldest glibc that the packages are for, and a libgcc_s that loads with it.
+  step glibc from_conda sysroot_linux-64=2.34 libgcc=16.2.0
   # What checks the deployment files, the metrics and the status page.
   step prometheus from_system bin/promtool prometheus
   step helm from_conda kubernetes-helm=4.2.0

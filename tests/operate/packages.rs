@@ -221,7 +221,7 @@ fn the_packages_load_with_the_glibc_that_they_name() {
     let installed = Installed::tarball();
     let glibc = tool("glibc/x86_64-conda-linux-gnu/sysroot/lib64");
     let shims = installed.prefix.join("lib/telewarp/lib");
-    let search = [&glibc, &shims.join("telewarp/emulator")];
+    let search = [&glibc, &tool("glibc/lib"), &shims.join("telewarp/emulator")];
     let search = std::env::join_paths(search).unwrap();
     let binaries = installed.find(&["-type", "f", "-not", "-path", "*/share/*"]);
     assert!(binaries.contains("worker-amd"), "{binaries}");
