@@ -113,7 +113,13 @@ impl Site {
     }
 
     /// Starts both, and has a new tenant compute on the node, whose command passes through `wrap`.
-    pub fn serves_a_team(&self, scheduler: &Launch, node: &Launch, wrap: fn(Command) -> Command) {
+    /// Returns the node's log.
+    pub fn serves_a_team(
+        &self,
+        scheduler: &Launch,
+        node: &Launch,
+        wrap: fn(Command) -> Command,
+    ) -> String {
         scheduler.check_names();
         node.check_names();
         let etcd = Etcd::start(1);
@@ -140,7 +146,9 @@ impl Site {
         let team = admin.add_tenant("team", &[]);
         team.call(&["doctor"]).success();
         node.process.signal(libc::SIGTERM);
-        node.process.finish().success();
+        let finished = node.process.finish();
+        finished.success();
+        finished.stderr
     }
 }
 

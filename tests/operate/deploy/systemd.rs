@@ -5,6 +5,7 @@ use std::process::Command;
 
 use telewarp_tests::Finished;
 use telewarp_tests::paths::{installed, tool};
+use telewarp_tests::pool::Pool;
 use tempfile::TempDir;
 
 use super::launch::{Launch, Site};
@@ -97,5 +98,17 @@ fn the_units_commands_serve_a_team() {
     site.give("join.token", "/etc/telewarp/join.token");
     let scheduler = launch("scheduler", &read("infra/systemd/scheduler.env"));
     let settings = read("infra/systemd/node.env").replace("#TELEWARP_POOL", "TELEWARP_POOL");
-    site.serves_a_team(&scheduler, &launch("node", &settings), bounded);
+    let log = site.serves_a_team(&scheduler, &launch("node", &settings), bounded);
+
+    // A node that lacks a capability still works, but confines its workers less.
+    let mut pool = Pool::init();
+    let _scheduler = pool.scheduler(&["--in-memory"]);
+    let unbounded = pool.node("unbounded", 1, &[]).process;
+    unbounded.signal(libc::SIGTERM);
+    assert_eq!(gaps(&log), gaps(&unbounded.finish().stderr));
+}
+
+/// What a node's log says that it cannot confine.
+fn gaps(log: &str) -> Option<&str> {
+    log.split_once("confined only in part")?.1.lines().next()
 }
