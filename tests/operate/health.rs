@@ -80,7 +80,8 @@ impl Site {
 
     fn until_cordoned(&self, gpu: usize, reason: &str) {
         eventually("the GPU is cordoned", || !self.cordon(gpu).is_null());
-        let cordon = self.cordon(gpu);
+        let (cordon, shown) = (self.cordon(gpu), self.admin.call(&["status"]));
+        assert!(shown.success().contains(reason), "{}", shown.stdout);
         assert!(
             cordon["reason"].as_str().unwrap().contains(reason),
             "{cordon}"

@@ -114,9 +114,7 @@ impl Namespace {
     }
 
     fn ip(&self, arguments: &str) {
-        let mut ip = Command::new("ip");
-        // A user's search path may lack the administrator's folders.
-        ip.env("PATH", env::var("PATH").unwrap() + ":/usr/sbin:/sbin");
+        let mut ip = Command::new(telewarp_tests::paths::tool("iproute/bin/ip"));
         self.enter(|| Finished::from(ip.args(arguments.split(' '))))
             .success();
     }
