@@ -2,12 +2,15 @@
 
 mod browser;
 
+use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 use telewarp_tests::pool::{Pool, Server, User};
 use telewarp_tests::{Running, eventually, program};
+use tempfile::TempDir;
 
 use self::browser::Browser;
 
@@ -77,9 +80,14 @@ fn the_page_follows_a_live_pool() {
     // With no reload, it shows who holds what, and others' text stays text.
     let (markup, turned) = (format!("note={MARKUP}"), "turned==1+1\u{202e}x");
     let labels = ["--label", &markup, "--label", turned];
-    let _node = site.pool.node("gpu-one", 2, &labels);
+    let faults = TempDir::new().unwrap();
+    // Workers may run as another user.
+    fs::set_permissions(&faults, Permissions::from_mode(0o755)).unwrap();
+    let mut node = site.pool.node_command("gpu-one");
+    node.env("TELEWARP_EMULATOR_FAULTS", faults.path());
+    let _node = Server::start(node.args(["--emulate", "2"]).args(labels));
     let [vision, speech] = ["vision", "speech"].map(|name| admin.add_tenant(name, &[]));
-    let _held = vision.hold(&["--job", "train"]);
+    let mut held = vision.hold(&["--job", "train"]);
     let _share = speech.hold(&["--memory", "4GiB"]);
     let _waiting = wait_in_queue(&speech, &["--job", "later"]);
     browser.wait_for("#queue td", "later");
@@ -128,6 +136,13 @@ fn the_page_follows_a_live_pool() {
 
     sign_in(&mut browser, &admin.token);
     browser.wait_for("#usage td", "speech");
+    fs::write(faults.path().join("0"), "reset").unwrap();
+    held.say("");
+    browser.wait_for(".cordon", "GPU 0 is cordoned");
+    browser.wait_for("#summary div:nth-child(2)", "GPUs free1 of 2, 1 cordoned");
+    let tables = admin.call(&["status"]);
+    assert!(tables.success().contains("uncordon gpu-one --gpu 0"));
+
     let log = site.scheduler.process.stderr();
     drop(site.scheduler);
     browser.wait_for("#problem", "the scheduler does not answer");
