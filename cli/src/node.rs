@@ -66,7 +66,7 @@ pub struct Args {
     #[arg(long, value_name = "IP:PORT")]
     pub http: Option<SocketAddr>,
 
-    /// A file with the bearer token that /metrics then asks for
+    /// A file with the bearer token that /metrics asks for [default: serve only loopback]
     #[arg(long, value_name = "FILE")]
     metrics_token_file: Option<PathBuf>,
 

@@ -8,7 +8,7 @@ image:
 # A Secret with the files that `telewarp init` makes: pool.crt, pool.key, pool.json and join.token.
 keysSecret: telewarp-keys
 # A Secret whose `token` opens /metrics. Without it a scheduler asks for the admin token, and a node
-# for none.
+# answers only on loopback.
 metricsSecret: ""
 
 # text or json.

@@ -43,10 +43,13 @@ impl Observed for Monitor {
         obstacle.map_or(Ok(()), |(_, why)| Err(why.into()))
     }
 
-    async fn metrics(&self, _: SocketAddr, token: Option<&str>) -> Result<Exposition, Refusal> {
-        if let Some(expected) = &self.token
-            && !http::is_same_token(token.unwrap_or_default(), expected)
-        {
+    async fn metrics(&self, peer: SocketAddr, token: Option<&str>) -> Result<Exposition, Refusal> {
+        // They name tenants, who can reach this machine.
+        let is_allowed = match &self.token {
+            Some(expected) => http::is_same_token(token.unwrap_or_default(), expected),
+            None => peer.ip().to_canonical().is_loopback(),
+        };
+        if !is_allowed {
             let why = "the metrics need the token in the node's --metrics-token-file";
             return Err(Refusal::Denied(why.into()));
         }

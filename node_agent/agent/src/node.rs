@@ -27,7 +27,7 @@ use crate::health::{self, Checks, Fault, Health};
 use crate::lobby::{self, Lobby, Standing};
 use crate::session::{Session, Sessions, session_ended};
 use crate::tally::{Cause, Tallies};
-use crate::worker::{Services, Worker};
+use crate::worker::{KILL_TIME, Services, Worker, noting_if_stuck};
 use crate::{Fabric, Library, Runtime, Translator, Uploads};
 
 /// How long the end of a session waits for the pool to hear of it.
@@ -177,10 +177,10 @@ impl Node {
         }
     }
 
-    /// Ends every session, and returns when no worker is left.
+    /// Ends every session, and returns when no worker is left but those that a driver keeps alive.
     pub(crate) async fn stop(&self) {
         self.endpoint.set_server_config(None);
-        self.sessions.end_all().await;
+        drop(tokio::time::timeout(KILL_TIME, self.sessions.end_all()).await);
         self.endpoint.close(0u8.into(), b"the node is stopping");
     }
 
@@ -274,9 +274,19 @@ impl Node {
             is_closed = session.holders.linger() => is_closed,
         };
         if is_over {
-            self.sessions.end(&session).await;
+            self.end_session(&session).await;
         }
         Ok(())
+    }
+
+    /// Ends a session. If its workers will not die, that is held against its GPUs.
+    async fn end_session(&self, session: &Session) {
+        let condemn = |why: &str| {
+            for gpu in session.gpus() {
+                self.condemn(gpu, Fault::Hang, why);
+            }
+        };
+        noting_if_stuck(self.sessions.end(session), condemn).await;
     }
 
     /// Releases a holder that wants to know when its GPUs are free again.
@@ -291,7 +301,7 @@ impl Node {
         if !session.holders.release(&holder).await {
             return responder.send(&Done).await;
         }
-        self.sessions.end(&session).await;
+        self.end_session(&session).await;
         // With the schedulers down, nobody could be given the GPUs anyway.
         let acknowledged = self.sessions.until_acknowledged(end.session);
         drop(tokio::time::timeout(REPORT_TIME, acknowledged).await);

@@ -137,7 +137,12 @@ impl Sessions {
 
     /// Ends every session, and waits until their workers are gone.
     pub async fn end_all(&self) {
-        for session in self.running() {
+        let sessions = self.running();
+        // One that is stuck must not keep the others from hearing of it.
+        for session in &sessions {
+            session.ended.send_replace(true);
+        }
+        for session in sessions {
             self.end(&session).await;
         }
     }

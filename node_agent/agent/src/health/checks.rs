@@ -125,6 +125,8 @@ fn judge(failure: Failure) -> Verdict {
     match failure.kind {
         FailureKind::OUT_OF_MEMORY | FailureKind::ADDRESSES_TAKEN => Verdict::Unknown(failure),
         _ if failure.message.contains(RESET_SIGN) => Verdict::Unfit(Fault::Reset, failure.message),
+        // The host ran out of memory, which says nothing about the GPU.
+        _ if failure.message.contains("SIGKILL") => Verdict::Unknown(failure),
         _ => Verdict::Unfit(Fault::Error, format!("it fails a check: {failure}")),
     }
 }

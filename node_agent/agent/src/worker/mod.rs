@@ -31,7 +31,7 @@ const START_TIME: Duration = Duration::from_secs(60);
 const EXIT_TIME: Duration = Duration::from_secs(2);
 
 /// How long the driver may take to free what a killed worker had, before its GPU counts as hung.
-const KILL_TIME: Duration = Duration::from_secs(60);
+pub(crate) const KILL_TIME: Duration = Duration::from_secs(60);
 
 /// What a session's worker is served by.
 pub(crate) struct Services<'a> {
