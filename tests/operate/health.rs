@@ -1,8 +1,7 @@
 //! A node's own part in operating: its metrics, its GPUs' health, draining, and `doctor --node`.
 
 use std::fs::{self, Permissions};
-use std::io::{Read, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::net::UdpSocket;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
@@ -49,14 +48,7 @@ impl Site {
     }
 
     fn get(&self, path: &str, token: &str) -> String {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.http).unwrap(), String::new());
-        write!(
-            stream,
-            "GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n"
-        )
-        .unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        answer
+        crate::http::get(&self.http, path, Some(token))
     }
 
     /// The sum of a metric's series that have all of `labels`.
@@ -96,8 +88,8 @@ impl Site {
 #[test]
 fn metrics_follow_a_tenant_and_need_their_token() {
     let site = Site::start(1, &[]);
-    assert!(site.get("/readyz", "").starts_with("HTTP/1.0 200"));
-    assert!(site.get("/metrics", "guess").starts_with("HTTP/1.0 401"));
+    assert!(site.get("/readyz", "").starts_with("HTTP/1.1 200"));
+    assert!(site.get("/metrics", "guess").starts_with("HTTP/1.1 401"));
     let (team, own) = (site.admin.add_tenant("team", &[]), r#"tenant="team""#);
     for result in [r#"result="miss""#, r#"result="hit""#] {
         let mut program = team.hold(&["--memory", "1GiB"]);
@@ -159,8 +151,8 @@ fn a_hang_cordons_but_a_tenants_own_faults_do_not() {
 
     spinning.signal(libc::SIGTERM);
     site.until_cordoned(0, "it hangs");
-    assert!(site.get("/readyz", "").starts_with("HTTP/1.0 503"));
-    assert!(site.get("/healthz", "").starts_with("HTTP/1.0 200"));
+    assert!(site.get("/readyz", "").starts_with("HTTP/1.1 503"));
+    assert!(site.get("/healthz", "").starts_with("HTTP/1.1 200"));
 }
 
 #[test]

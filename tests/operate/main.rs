@@ -2,6 +2,7 @@
 
 mod deploy;
 mod health;
+mod http;
 mod metrics;
 mod packages;
 mod page;

@@ -6,7 +6,6 @@ use std::io::{Read, Seek, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use telewarp_tests::etcd::Etcd;
@@ -39,17 +38,12 @@ impl Http {
     }
 
     fn connect(&self) -> TcpStream {
-        let stream = TcpStream::connect(&self.0).unwrap();
-        (stream.set_read_timeout(Some(Duration::from_secs(60)))).unwrap();
-        stream
+        crate::http::connect(&self.0)
     }
 
     /// The status and the body. The status is 0 if the server hung up without one.
     fn get(&self, path: &str, token: &str) -> (u16, String) {
-        let (mut stream, mut answer) = (self.connect(), String::new());
-        let request = format!("GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n");
-        drop(stream.write_all(request.as_bytes()));
-        drop(stream.read_to_string(&mut answer));
+        let answer = crate::http::get(&self.0, path, Some(token));
         let (head, body) = answer.split_once("\r\n\r\n").unwrap_or_default();
         let status = head.split(' ').nth(1).map_or(0, |s| s.parse().unwrap());
         (status, body.into())

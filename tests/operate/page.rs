@@ -3,8 +3,6 @@
 mod browser;
 
 use std::fs::{self, Permissions};
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
@@ -39,15 +37,7 @@ impl Site {
 
     /// The whole response, with its head.
     fn get(&self, path: &str, token: Option<&str>) -> String {
-        let mut stream = TcpStream::connect(&self.http).unwrap();
-        let token = token.map(|token| format!("Authorization: Bearer {token}\r\n"));
-        let (host, token) = (&self.http, token.unwrap_or_default());
-        let head =
-            format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n{token}\r\n");
-        stream.write_all(head.as_bytes()).unwrap();
-        let mut response = String::new();
-        stream.read_to_string(&mut response).unwrap();
-        response
+        crate::http::get(&self.http, path, token)
     }
 }
 

@@ -39,7 +39,7 @@ pub(crate) struct Slabs {
 /// The link's addresses, which an answer gives back when a slab is unmapped.
 struct Space {
     free: FreeRanges,
-    unmapping_bytes: Vec<u64>,
+    unmappings: Vec<u64>,
 }
 
 impl Slabs {
@@ -50,12 +50,27 @@ impl Slabs {
         let limits = limits.map(|bytes| (bytes / IDLE_FRACTION).max(SHARED_SLAB_BYTES));
         let space = Space {
             free: FreeRanges::from(addresses.start.0..addresses.end.0),
-            unmapping_bytes: vec![0; link.devices().len()],
+            unmappings: vec![0; link.devices().len()],
         };
         Self {
             heaps: limits.map(|limit| Mutex::new(Heap::new(limit))).collect(),
             space: Arc::new(Mutex::new(space)),
         }
+    }
+
+    /// Has questions about a device's free memory wait until the result is dropped.
+    pub(super) fn unmapping(&self, device: u32) -> Unmapping {
+        self.space.lock().unmappings[device as usize] += 1;
+        Unmapping(self.space.clone(), device)
+    }
+}
+
+/// Memory that the node has been asked to take back, and still counts.
+pub(super) struct Unmapping(Arc<Mutex<Space>>, u32);
+
+impl Drop for Unmapping {
+    fn drop(&mut self) {
+        self.0.lock().unmappings[self.1 as usize] -= 1;
     }
 }
 
@@ -155,23 +170,22 @@ impl<'a> DeviceHeap<'a> {
     }
 
     fn unmap(&self, slab: Range<u64>) {
-        let (device, bytes) = (self.device as usize, slab.end - slab.start);
-        self.space.lock().unmapping_bytes[device] += bytes;
+        let unmapping = self.context.worker.slabs.unmapping(self.device);
         let (address, space) = (Address(slab.start), self.space.clone());
-        let done = move || {
-            let mut state = space.lock();
-            state.free.give(slab.start..slab.end + GUARD_BYTES);
-            state.unmapping_bytes[device] -= bytes;
-        };
+        let done = move || space.lock().free.give(slab.start..slab.end + GUARD_BYTES);
         let (link, on_reply) = (self.context.worker.link(), done.clone());
-        if (link.request(&UnmapMemory { address }, move |_| on_reply())).is_err() {
+        let answered = move |_| {
+            on_reply();
+            drop(unmapping);
+        };
+        if link.request(&UnmapMemory { address }, answered).is_err() {
             done();
         }
     }
 
     fn wait_for_unmapping(&self) -> Result {
         crate::stream::host_work::may_wait()?;
-        let is_done = || self.space.lock().unmapping_bytes[self.device as usize] == 0;
+        let is_done = || self.space.lock().unmappings[self.device as usize] == 0;
         // A dead worker's memory is gone, and the caller's next question reports the death.
         let _ = self.context.worker.link().wait_until(is_done);
         Ok(())

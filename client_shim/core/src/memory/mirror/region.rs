@@ -258,7 +258,8 @@ impl Region {
                 let _ = worker.link().send(&ForgetMirror { address });
             }
             let (address, taken) = (self.addresses.0.start, self.addresses.clone());
-            let _ = (worker.link()).request(&UnmapMemory { address }, move |_| drop(taken));
+            let pending = (taken, worker.slabs.unmapping(mirror.device));
+            let _ = (worker.link()).request(&UnmapMemory { address }, move |_| drop(pending));
         }
     }
 }
