@@ -163,8 +163,10 @@ fn the_driver_programs_pass_and_call_every_implemented_function() {
         assert!(finished.success().ends_with(" 0 failed\n"), "{finished:?}");
         for log in fs::read_dir(&logs).unwrap() {
             let log = fs::read_to_string(log.unwrap().path()).unwrap();
+            // The loader writes a binding's newline separately, so two threads can share a line.
             let bindings = log
-                .lines()
+                .split("binding file ")
+                .filter_map(|rest| rest.lines().next())
                 .filter(|line| line.matches("libcuda.so").count() == 1);
             let symbols = bindings.flat_map(|line| after(line, "symbol `"));
             called.extend(symbols.map(|symbol| function(symbol).into()));
